@@ -1,0 +1,1 @@
+"""Federated learning among vehicles, on Lightning and Hydra."""

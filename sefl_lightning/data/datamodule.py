@@ -1,0 +1,92 @@
+"""What all data sets share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+
+from sefl_lightning.data.augmentation import Augmentation
+from sefl_lightning.data.download import download_missing
+from sefl_lightning.data.files import File, list_files
+from sefl_lightning.data.splits import Corpus, Split, split_corpus
+from sefl_lightning.fingerprint import fingerprint
+
+SCORING_BATCH = 2048
+
+
+class ImageDataModule(LightningDataModule, ABC):
+    """Loaders yield row numbers; a method turns them into pixels or cached features."""
+
+    checksums: ClassVar[dict[str, str]] = {}
+    """The MD5 of each file to download."""
+
+    def __init__(
+        self,
+        cache_dir: str,
+        root: str | None = None,
+        url: str = "",
+        split: str = "official",
+        val_fraction: float = 0.2,
+        seed: int = 0,
+        rotation: float = 0.0,
+        brightness: float = 0.0,
+        flip: bool = False,
+    ) -> None:
+        super().__init__()
+        self.cache_dir = Path(cache_dir).expanduser()
+        self.root = root
+        self.url = url
+        self.split_name = split
+        self.val_fraction = val_fraction
+        self.seed = seed
+        self.augmentation = Augmentation(float(rotation), float(brightness), flip)
+
+    @abstractmethod
+    def read(self) -> Corpus: ...
+
+    def files(self) -> list[File]:
+        if self.root is not None:
+            return list_files(Path(str(self.root)).expanduser())
+        folder = self.cache_dir / "downloads" / type(self).__name__.lower()
+        download_missing(self.url, self.checksums, folder)
+        return list_files(folder)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return self.read()
+
+    @cached_property
+    def split(self) -> Split:
+        return split_corpus(self.corpus, self.split_name, self.val_fraction, self.seed)
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells one copy of a data set from a subset or a relabelled one."""
+        corpus = self.corpus
+        return fingerprint(corpus.images.digest, corpus.labels.tolist(), self.split.test.tolist())
+
+    def train_dataloader(self) -> list[int]:
+        """One step an epoch: the whole round."""
+        return [0]
+
+    def val_dataloader(self) -> "RowBatches":
+        """Each scored round reports on the vehicles' validation rows and on the test rows."""
+        return RowBatches(np.concatenate([self.split.val, self.split.test]))
+
+    def test_dataloader(self) -> "RowBatches":
+        return self.val_dataloader()
+
+
+class RowBatches:
+    def __init__(self, rows: np.ndarray) -> None:
+        self._batches = np.split(rows, range(SCORING_BATCH, len(rows), SCORING_BATCH))
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self._batches)

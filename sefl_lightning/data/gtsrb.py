@@ -1,0 +1,109 @@
+"""The German Traffic Sign Recognition Benchmark (Stallkamp, Schlipsing, Salmen and Igel)."""
+
+import re
+from typing import ClassVar
+
+import numpy as np
+
+from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.data.decoding import decoded_images
+from sefl_lightning.data.files import File
+from sefl_lightning.data.splits import Corpus
+from sefl_lightning.errors import InputError, require
+from sefl_lightning.tables import read_table
+
+CLASSES = 43
+IMAGE = r"\.(?:ppm|png|jpe?g)$"
+TRAIN = re.compile(rf"/(?:final_training/images|train)/(\d+)/(?:\d+_)?(\d+)_(\d+){IMAGE}", re.I)
+TEST = re.compile(rf"/(?:final_test/images|test)/(\d+){IMAGE}", re.I)
+TRAIN_LIST = re.compile(r"/(?:train|final_training/images/\d+/gt-\d+)\.csv$", re.I)
+LISTED_TRAIN = re.compile(rf"(\d+)_(\d+){IMAGE}", re.I)
+LISTED_TEST = re.compile(rf"(\d+){IMAGE}", re.I)
+# Kaggle's copy also holds a stray GT-final_test.csv, so its own list comes first.
+TEST_LISTS = ("/test.csv", "/gt-final_test.csv")
+
+
+class GTSRB(ImageDataModule):
+    """Reads the official layout or Kaggle's. Both give the same rows in the same order."""
+
+    checksums: ClassVar[dict[str, str]] = {
+        "GTSRB_Final_Training_Images.zip": "f33fd80ac59bff73c82d25ab499e03a3",
+        "GTSRB_Final_Test_Images.zip": "c7e4e6327067d32654124b0fe9e82185",
+        "GTSRB_Final_Test_GT.zip": "fe31e9c9270bbcd7b84b7f21a9d9d9e5",
+    }
+
+    def read(self) -> Corpus:
+        files = self.files()
+        train = _training_images(files)
+        test, test_labels = _test_images(files)
+        labels, tracks, _ = np.array(list(train)).T
+        return Corpus(
+            images=decoded_images([*train.values(), *test], self.cache_dir),
+            labels=np.array([*labels, *test_labels]),
+            classes=[str(label) for label in range(CLASSES)],
+            official_test=np.arange(len(train) + len(test)) >= len(train),
+            tracks=np.array([*(tracks * CLASSES + labels), *[-1] * len(test)]),
+        )
+
+
+def _numbered(files: list[File], pattern: re.Pattern[str]) -> dict[tuple[int, ...], File]:
+    """By the numbers in their names. A root may hold an image twice, zipped and unpacked."""
+    found: dict[tuple[int, ...], File] = {}
+    for file in files:
+        if match := pattern.search(file.name):
+            found.setdefault(tuple(map(int, match.groups())), file)
+    return dict(sorted(found.items()))
+
+
+def _training_images(files: list[File]) -> dict[tuple[int, ...], File]:
+    images = _numbered(files, TRAIN)
+    require(
+        images,
+        "data.root holds no GTSRB training images. It needs GTSRB/Final_Training/Images/ or "
+        "Kaggle's Train/ (torchvision's GTSRB/Training/ is an older, smaller set). "
+        "Leave data.root out to download them.",
+    )
+    for (label, _, _), file in images.items():
+        require(label < CLASSES, f"GTSRB has no class {label}. Remove {file.name}.")
+    for table in (file for file in files if TRAIN_LIST.search(file.name)):
+        for name, numbers, label in _listed(table, LISTED_TRAIN):
+            require((label, *numbers) in images, _missing(table, name))
+    return images
+
+
+def _test_images(files: list[File]) -> tuple[list[File], list[int]]:
+    images = _numbered(files, TEST)
+    if not images:
+        return [], []
+    tables = [file for end in TEST_LISTS for file in files if file.name.lower().endswith(end)]
+    require(
+        tables,
+        "data.root has GTSRB's test images but not their labels. "
+        "Add GT-final_test.csv (from GTSRB_Final_Test_GT.zip) or Kaggle's Test.csv.",
+    )
+    table = tables[0]
+    labels: dict[tuple[int, ...], int] = {}
+    for name, numbers, label in _listed(table, LISTED_TEST):
+        require(numbers in images, _missing(table, name))
+        same = labels.setdefault(numbers, label) == label
+        require(same, f"{table.name} gives {name} two labels. Keep one.")
+    for numbers, file in images.items():
+        require(numbers in labels, f"{table.name} has no label for {file.name}. Get a whole copy.")
+    return list(images.values()), [labels[numbers] for numbers in images]
+
+
+def _listed(table: File, pattern: re.Pattern[str]) -> list[tuple[str, tuple[int, ...], int]]:
+    listed = []
+    for row in read_table(table.read(), table.name, ["path|filename", "classid"]):
+        match, label = pattern.search(row["path"]), row["classid"]
+        if not (match and label.isdecimal() and int(label) < CLASSES):
+            raise InputError(
+                f"{table.name} lists the image {row['path']!r} with class {label!r}. Each row "
+                f"needs a GTSRB file name and a class from 0 to {CLASSES - 1}."
+            )
+        listed.append((row["path"], tuple(map(int, match.groups())), int(label)))
+    return listed
+
+
+def _missing(table: File, name: str) -> str:
+    return f"{table.name} lists {name}, which is missing. Get a whole copy."

@@ -1,0 +1,66 @@
+"""Decoded images of any size, in one flat array."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from sefl_lightning.data.augmentation import augment
+
+
+class Images:
+    """Pixels are loaded on first use, so a run with cached features never touches them."""
+
+    def __init__(self, shapes: np.ndarray, digest: str, load: Callable[[], np.ndarray]) -> None:
+        self.shapes = shapes
+        """(height, width, channels) of each image. All have the same channels, 1 or 3."""
+        self.digest = digest
+        """Identifies the content, wherever it was read from."""
+        self.channels = int(shapes[0, 2])
+        self._load = load
+        self._offsets = np.concatenate([[0], np.cumsum(shapes.prod(axis=1))])
+        self._one_shape = bool((shapes == shapes[0]).all())
+
+    @classmethod
+    def from_array(cls, array: np.ndarray) -> "Images":
+        """From uint8 pixels of shape (images, height, width, channels)."""
+        pixels = np.ascontiguousarray(array).reshape(-1)
+        shapes = np.tile(array.shape[1:], (len(array), 1))
+        return cls(shapes, content_digest(shapes, pixels), lambda: pixels)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @cached_property
+    def _pixels(self) -> np.ndarray:
+        return self._load()
+
+    def batch(self, rows: np.ndarray, size: int, views: np.ndarray | None = None) -> np.ndarray:
+        """uint8 (rows, size, size, channels). `views` are rows from `Augmentation.draw`."""
+        shape = (size, size, self.channels)
+        if views is None and self._one_shape and tuple(self.shapes[0]) == shape:
+            return self._pixels.reshape(-1, *shape)[rows]
+        batch = np.empty((len(rows), *shape), np.uint8)
+        for position, row in enumerate(rows):
+            image = self._image(row)
+            if views is not None:
+                image = augment(image, *views[position])
+            batch[position] = resized(image, size)
+        return batch
+
+    def _image(self, row: int) -> Image.Image:
+        height, width, _ = self.shapes[row].tolist()
+        pixels = self._pixels[self._offsets[row] : self._offsets[row + 1]].tobytes()
+        return Image.frombytes("RGB" if self.channels == 3 else "L", (width, height), pixels)
+
+
+def resized(image: Image.Image, size: int) -> np.ndarray:
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).reshape(size, size, -1)
+
+
+def content_digest(shapes: np.ndarray, pixels: np.ndarray) -> str:
+    digest = hashlib.sha256(shapes.astype("<i8").tobytes())
+    digest.update(pixels.data)
+    return digest.hexdigest()[:16]
