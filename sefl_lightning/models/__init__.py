@@ -1,0 +1,1 @@
+"""Encoders, heads, fast inference and the feature cache."""

@@ -1,0 +1,54 @@
+"""An encoder: its layers, and the pixels that they expect."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.models.profile import Profile, profile
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    image_size: int
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """uint8 (N, H, W, C) to normalised (N, C, H, W), still channels-last in memory."""
+        mean = pixels.new_tensor(self.mean, dtype=torch.float32)
+        deviation = pixels.new_tensor(self.deviation, dtype=torch.float32)
+        return torch.addcmul(-mean / deviation, pixels.float(), 1 / (255 * deviation)).permute(
+            0, 3, 1, 2
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.mean), self.image_size, self.image_size
+
+
+@dataclass(frozen=True)
+class Encoder:
+    layers: nn.Sequential
+    preprocessing: Preprocessing
+    pretrained: bool = False
+    last_block: int | None = None
+    """Where split learning cuts `layers`, if they have residual blocks."""
+
+    def up_to(self, layer: int) -> "Encoder":
+        return replace(self, layers=self.layers[:layer], last_block=None)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return profile(self.layers, self.preprocessing.shape)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that changes the output: layers, weights, preprocessing."""
+        weights = hashlib.sha256()
+        for tensor in self.layers.state_dict().values():
+            weights.update(tensor.cpu().contiguous().numpy().data)
+        return fingerprint(repr(self.layers), repr(self.preprocessing), weights.hexdigest())

@@ -1,0 +1,51 @@
+"""The fast path for a frozen encoder: batch norm folded, channels last, bf16 where it pays."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import nn
+from torch.fx.experimental.optimization import fuse
+
+from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.models.encoder import Encoder
+from sefl_lightning.models.hardware import inference_precision
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# A processor is fastest when a batch's activations stay in its cache.
+CPU_PIXELS_A_BATCH, GPU_PIXELS_A_BATCH = 16 * 224**2, 256 * 224**2
+
+
+class FrozenEncoder:
+    def __init__(self, encoder: Encoder, device: torch.device, precision: str = "auto") -> None:
+        self.encoder, self.device = encoder, device
+        self.precision = inference_precision(precision, device)
+        pixels = CPU_PIXELS_A_BATCH if device.type == "cpu" else GPU_PIXELS_A_BATCH
+        self.batch_size = max(1, min(256, pixels // encoder.preprocessing.image_size**2))
+
+    @property
+    def digest(self) -> str:
+        """Kernels round differently, so their device and release belong to the features' name."""
+        kernels = torch.backends.cpu.get_cpu_capability()
+        if self.device.type == "cuda":
+            kernels = torch.cuda.get_device_name(self.device)
+        return fingerprint(
+            self.encoder.digest, self.precision, self.device.type, kernels, torch.__version__
+        )
+
+    @cached_property
+    def _layers(self) -> nn.Module:
+        layers = fuse(copy.deepcopy(self.encoder.layers).eval(), inplace=True)
+        return layers.to(self.device, DTYPES[self.precision], memory_format=torch.channels_last)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """float32 outputs for at most `batch_size` uint8 images."""
+        # Kernels are picked by shape. One shape keeps an image's features the same in any batch.
+        padded = np.zeros((self.batch_size, *pixels.shape[1:]), np.uint8)
+        padded[: len(pixels)] = pixels
+        layers = self._layers
+        with torch.inference_mode():
+            inputs = self.encoder.preprocessing(torch.from_numpy(padded).to(self.device))
+            outputs = layers(inputs.to(DTYPES[self.precision]))[: len(pixels)]
+            return outputs.float().contiguous().cpu().numpy()

@@ -1,0 +1,62 @@
+"""torchvision's ResNets, with its ImageNet weights."""
+
+from collections import OrderedDict
+from pathlib import Path
+
+import torchvision
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from sefl_lightning.errors import InputError
+from sefl_lightning.models.encoder import Encoder, Preprocessing
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+WEIGHTS_FILE = "model.safetensors"
+
+
+def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+    network = torchvision.models.get_model(name)
+    network.fc = nn.Identity()
+    if pretrained:
+        _load(network, name, Path(weights).expanduser() if weights else _published_weights(name))
+    layers: OrderedDict[str, nn.Module] = OrderedDict(
+        # Pooling before the ReLU gives the same output for a quarter of the ReLU's work.
+        (part, getattr(network, part))
+        for part in ("conv1", "bn1", "maxpool", "relu")
+    )
+    for stage in ("layer1", "layer2", "layer3", "layer4"):
+        layers.update((f"{stage}_{i}", block) for i, block in enumerate(getattr(network, stage)))
+    last_block = len(layers) - 1
+    layers.update(pool=network.avgpool, flatten=nn.Flatten())
+    preprocessing = Preprocessing(image_size, IMAGENET_MEAN, IMAGENET_DEVIATION)
+    return Encoder(nn.Sequential(layers), preprocessing, pretrained, last_block)
+
+
+def _published_weights(name: str) -> Path:
+    repository = f"timm/{name}.tv_in1k"
+    cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repository, WEIGHTS_FILE))
+    except Exception as error:  # The hub's client raises its HTTP library's errors as they come.
+        raise InputError(
+            f"Cannot download {name}'s weights from {repository} on Hugging Face "
+            f"({type(error).__name__}). Check the connection, pass encoder.weights=FILE.safetensors, "
+            "or run with random weights: encoder.pretrained=false."
+        ) from None
+
+
+def _load(network: nn.Module, name: str, path: Path) -> None:
+    cure = f"Pass encoder.weights a safetensors file with torchvision's {name} weights."
+    try:
+        state = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read the weights in {path} ({error}). {cure}") from None
+    try:
+        network.load_state_dict({key: value for key, value in state.items() if key[:3] != "fc."})
+    except RuntimeError:
+        raise InputError(f"The weights in {path} do not fit {name}. {cure}") from None

@@ -1,0 +1,41 @@
+"""A model's weights as plain tensors, the form in which they travel."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+Weights = dict[str, Tensor]
+
+
+def weights_of(model: nn.Module) -> Weights:
+    """A copy of the parameters and batch-norm statistics. Step counters stay behind."""
+    return {
+        name: tensor.clone()
+        for name, tensor in model.state_dict().items()
+        if tensor.is_floating_point()
+    }
+
+
+def load_weights(model: nn.Module, weights: Weights) -> None:
+    model.load_state_dict(model.state_dict() | weights)
+
+
+def average(models: Sequence[Weights], shares: Sequence[float]) -> Weights:
+    total = sum(shares)
+    mean = {name: torch.zeros_like(tensor) for name, tensor in models[0].items()}
+    for model, share in zip(models, shares, strict=True):
+        for name, tensor in mean.items():
+            tensor.add_(model[name], alpha=share / total)
+    return mean
+
+
+def size_in_bytes(weights: Weights) -> int:
+    return sum(tensor.nbytes for tensor in weights.values())
+
+
+def is_finite(weights: Weights) -> bool:
+    """By sums, which is quick and also catches values so large that they overflow."""
+    return not weights or bool(
+        torch.stack([t.sum().float() for t in weights.values()]).isfinite().all()
+    )
