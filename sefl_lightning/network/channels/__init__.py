@@ -1,0 +1,1 @@
+"""Channels give rate, delay and loss, and nothing else."""

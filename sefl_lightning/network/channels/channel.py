@@ -1,0 +1,72 @@
+"""What every channel provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from sefl_lightning.network.scene import Scene
+
+BYTES_A_MBIT = 1e6 / 8
+LIGHT_SPEED = 299_792_458.0
+
+
+@dataclass(frozen=True)
+class Links:
+    """What each vehicle of a cohort can know before it sends. Rates are bytes a second."""
+
+    uplink_rate: np.ndarray
+    downlink_rate: np.ndarray
+    mean_delay: np.ndarray
+
+
+@dataclass(frozen=True)
+class Transmission:
+    attempts: np.ndarray
+    lost: np.ndarray
+    transfer_seconds: np.ndarray
+    """Airtime, over all attempts."""
+    delay_seconds: np.ndarray
+
+
+@dataclass(kw_only=True)
+class Channel(ABC):
+    vehicles: int
+    seed: int
+    threshold: float | None = None
+    """Seconds that an upload may take and still count in its round. None waits for all."""
+    deadline: str = "total"
+    """What is held against the threshold: `latency` alone, or the `total` with the transfer."""
+    power_dbm: float = 23.0
+
+    @abstractmethod
+    def links(self, scene: Scene, cohort: np.ndarray) -> Links: ...
+
+    def transmit(self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray) -> Transmission:
+        """Send `sizes` bytes from each of `cohort`. By default, exactly as the link promised."""
+        links = self.links(scene, cohort)
+        once, never = np.ones(len(cohort), int), np.zeros(len(cohort), bool)
+        return Transmission(once, never, sizes / links.uplink_rate, links.mean_delay)
+
+    def peak_rate(self, vehicles: np.ndarray) -> np.ndarray:
+        """A rate that these vehicles' uplinks never exceed."""
+        return np.full(len(vehicles), np.inf)
+
+    def fit_threshold(self, size: float, sharing: int) -> None:  # noqa: B027
+        """Told a typical upload's size, and how many vehicles share a station, before round 1."""
+
+    @property
+    def transmit_watts(self) -> float:
+        return 10 ** (self.power_dbm / 10) / 1000
+
+    def staleness(self, transfer_seconds: np.ndarray, delay_seconds: np.ndarray) -> np.ndarray:
+        """How many rounds late an upload is."""
+        seconds = delay_seconds + (transfer_seconds if self.deadline == "total" else 0)
+        rounds = np.ceil(seconds / (self.threshold or np.inf)) - 1
+        return rounds.clip(0, np.iinfo(np.int32).max).astype(int)
+
+
+def count_attempts(fails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From whether each possible attempt would fail: the attempts made, and whether all failed."""
+    lost = np.asarray(fails.all(axis=1))
+    return np.where(lost, fails.shape[1], fails.argmin(axis=1) + 1), lost

@@ -1,0 +1,69 @@
+"""The simulated computers and batteries, and the energy that they use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.stateful import Stateful
+
+Range = tuple[float, float]
+
+
+@dataclass
+class Hardware(Stateful):
+    """Each vehicle's speed, memory and charge are drawn uniformly from their ranges."""
+
+    saved = ("vehicle_joules", "infrastructure_joules")
+
+    vehicles: int
+    seed: int
+    vehicle_tflops: Range
+    rsu_tflops: float
+    server_tflops: float
+    memory_gib: Range | None
+    battery_joules: float | None
+    charge: Range
+    capacitance: float
+    flops_a_cycle: float
+
+    def __post_init__(self) -> None:
+        speed, memory, charge = keyed_rng(self.seed, "hardware").random((self.vehicles, 3)).T
+        self.flops_rate = np.interp(speed, (0, 1), self.vehicle_tflops) * 1e12
+        self.memory_bytes = np.full(self.vehicles, np.inf)
+        if self.memory_gib is not None:
+            self.memory_bytes = np.interp(memory, (0, 1), self.memory_gib) * 2**30
+        self._first_charge = np.interp(charge, (0, 1), self.charge)
+        self.vehicle_joules = np.zeros(self.vehicles)
+        self.infrastructure_joules = 0.0
+
+    @property
+    def charge_left(self) -> np.ndarray:
+        """The fraction of each battery that is left."""
+        if self.battery_joules is None:
+            return np.ones(self.vehicles)
+        return (self._first_charge - self.vehicle_joules / self.battery_joules).clip(0)
+
+    def drain(
+        self, vehicles: np.ndarray, flops: np.ndarray, radio_joules: np.ndarray
+    ) -> np.ndarray:
+        """Charge vehicles for their work, and say which of them ran flat before it was done."""
+        used = self.vehicle_joules[vehicles] + radio_joules
+        used += self._compute_joules(flops, self.flops_rate[vehicles])
+        capacity = np.full(len(vehicles), np.inf)
+        if self.battery_joules is not None:
+            capacity = self._first_charge[vehicles] * self.battery_joules
+        self.vehicle_joules[vehicles] = np.minimum(used, capacity)
+        return used > capacity
+
+    def compute_on_infrastructure(self, flops: float, at_rsu: bool) -> float:
+        """The seconds that it takes. A FLOP there costs the energy of one on the mean vehicle."""
+        joules = self._compute_joules(
+            np.array(flops), np.array(np.mean(self.vehicle_tflops) * 1e12)
+        )
+        self.infrastructure_joules += float(joules)
+        return flops / ((self.rsu_tflops if at_rsu else self.server_tflops) * 1e12)
+
+    def _compute_joules(self, flops: np.ndarray, flops_rate: np.ndarray) -> np.ndarray:
+        cycles, frequency = flops / self.flops_a_cycle, flops_rate / self.flops_a_cycle
+        return self.capacitance * cycles * frequency**2

@@ -1,0 +1,1 @@
+"""Mobility gives position and speed, and nothing else."""

@@ -1,0 +1,157 @@
+"""Mobility, topology, channel and hardware, joined by one clock and one ledger."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sefl_lightning.network.channels.channel import Channel, Transmission
+from sefl_lightning.network.hardware import Hardware
+from sefl_lightning.network.ledger import SERVER, Ledger
+from sefl_lightning.network.mobility.motion import Mobility
+from sefl_lightning.network.scene import OUT_OF_RANGE, Scene
+from sefl_lightning.network.topology import Star
+from sefl_lightning.stateful import Stateful
+
+IDLE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Uploads:
+    """What became of each vehicle's upload. Times count from the start of the round."""
+
+    sent: Transmission
+    lost: np.ndarray
+    station: np.ndarray
+    staleness: np.ndarray
+    compute_seconds: np.ndarray
+    finish_seconds: np.ndarray
+
+
+class Network(Stateful):
+    saved = ("ledger", "hardware", "seconds", "compute_seconds", "events")
+
+    def __init__(
+        self, mobility: Mobility, topology: Star, channel: Channel, hardware: Hardware
+    ) -> None:
+        self.mobility, self.topology, self.channel, self.hardware = (
+            mobility,
+            topology,
+            channel,
+            hardware,
+        )
+        self.ledger = Ledger()
+        self.seconds = 0.0
+        self.compute_seconds = 0.0
+        """The part of `seconds` that was spent computing."""
+        self.events = {"handovers": 0, "left_coverage": 0, "flat_batteries": 0}
+
+    def advance(self, seconds: float, computing: float = 0.0) -> None:
+        self.seconds += float(seconds)
+        self.compute_seconds += float(computing)
+
+    def advance_to(self, seconds: float, computing: float) -> None:
+        """Wait until a time, unless it is past, for something that took `computing` to compute."""
+        self.compute_seconds += min(computing, max(seconds - self.seconds, 0))
+        self.seconds = max(seconds, self.seconds)
+
+    @property
+    def idle_seconds(self) -> float:
+        """The length of a round in which nothing arrives."""
+        return self.channel.threshold or IDLE_SECONDS
+
+    def scene(self, round: int, seconds: float) -> Scene:
+        everyone = np.arange(self.hardware.vehicles)
+        motion = self.mobility.at(round, np.full(len(everyone), seconds), everyone)
+        alive = self.topology.alive(round)
+        return Scene(round, seconds, motion, *self.topology.associate(motion, alive), alive)
+
+    def carry(
+        self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
+    ) -> np.ndarray:
+        """Move `sizes` bytes between each of `cohort` and its station, with no deadline and no loss.
+
+        Returns the seconds that each takes.
+        """
+        links = self.channel.links(scene, cohort)
+        seconds = sizes / (links.uplink_rate if up else links.downlink_rate)
+        moves = sizes > 0
+        vehicles, stations = cohort[moves], self.topology.nodes(scene.station[cohort[moves]])
+        ends = (vehicles, stations) if up else (stations, vehicles)
+        self.ledger.record(round, *ends, kind, sizes[moves], seconds[moves])
+        if up:
+            self.hardware.drain(
+                cohort, np.zeros(len(cohort)), seconds * self.channel.transmit_watts
+            )
+        else:
+            self._transmit_from_infrastructure(seconds)
+        return seconds
+
+    def exchange(
+        self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
+    ) -> np.ndarray:
+        """As `carry`, but between each vehicle and the server, over the backhaul if there is one."""
+        stations = np.arange(len(scene.alive))
+        by_station = np.bincount(scene.station[cohort], sizes, len(stations)).astype(int)
+        wired = self.backhaul(round, stations, SERVER, kind, by_station, to_node=up)
+        return self.carry(round, scene, cohort, kind, sizes, up) + wired[scene.station[cohort]] * (
+            sizes > 0
+        )
+
+    def upload(
+        self,
+        scene: Scene,
+        cohort: np.ndarray,
+        sizes: np.ndarray,
+        flops: np.ndarray,
+        busy_seconds: np.ndarray,
+    ) -> Uploads:
+        """Each of `cohort` is busy on the air, computes `flops`, then sends `sizes` bytes."""
+        sent = self.channel.transmit(scene, cohort, sizes)
+        compute = flops / self.hardware.flops_rate[cohort]
+        finish = busy_seconds + compute + sent.transfer_seconds + sent.delay_seconds
+        flat = self.hardware.drain(
+            cohort, flops, sent.transfer_seconds * self.channel.transmit_watts
+        )
+        start, end = scene.station[cohort], self._station_after(scene, cohort, finish)
+        left = end == OUT_OF_RANGE
+        self.events["handovers"] += int(((sizes > 0) & ~left & (end != start)).sum())
+        self.events["left_coverage"] += int(((sizes > 0) & left).sum())
+        self.events["flat_batteries"] += int(flat.sum())
+        staleness = self.channel.staleness(sent.transfer_seconds, sent.delay_seconds)
+        return Uploads(
+            sent, sent.lost | left | flat, np.where(left, start, end), staleness, compute, finish
+        )
+
+    def backhaul(
+        self,
+        round: int,
+        stations: np.ndarray,
+        node: int,
+        kind: str,
+        sizes: np.ndarray,
+        to_node: bool,
+    ) -> np.ndarray:
+        """Move `sizes` bytes between each of `stations` and `node`. Returns each one's seconds."""
+        nodes = self.topology.nodes(stations)
+        moves = (nodes != node) & (sizes > 0)
+        transfer, latency = self.topology.backhaul(stations, node, sizes)
+        seconds = (transfer + latency) * moves
+        ends = (nodes[moves], node) if to_node else (node, nodes[moves])
+        self.ledger.record(round, *ends, kind, sizes[moves], seconds[moves])
+        self._transmit_from_infrastructure(transfer[moves])
+        return seconds
+
+    def _transmit_from_infrastructure(self, seconds: np.ndarray) -> None:
+        self.hardware.infrastructure_joules += float(seconds.sum()) * self.channel.transmit_watts
+
+    def _station_after(self, scene: Scene, cohort: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """A vehicle keeps its station while that is in range, and then hands over to the nearest."""
+        motion = self.mobility.at(scene.round, scene.seconds + seconds, cohort)
+        own = scene.station[cohort]
+        distance = np.linalg.norm(motion.position - self.topology.positions[own], axis=1)
+        stays = motion.present & (distance <= self.topology.range)
+        return (
+            own
+            if stays.all()
+            else np.where(stays, own, self.topology.associate(motion, scene.alive)[0])
+        )

@@ -1,0 +1,110 @@
+"""Roadside units (RSUs) with a backhaul, and the choice of aggregator of Qayyum et al. (2023)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from sefl_lightning.errors import require
+from sefl_lightning.network.channels.channel import BYTES_A_MBIT, LIGHT_SPEED
+from sefl_lightning.network.ledger import SERVER, rsu_node
+from sefl_lightning.network.mobility.motion import Mobility
+from sefl_lightning.network.placement import read_positions, spread_over
+from sefl_lightning.network.topology import Aggregator, Star
+from sefl_lightning.randomness import keyed_rng
+
+
+@dataclass(kw_only=True)
+class RoadsideUnits(Star):
+    has_backhaul = True
+
+    mobility: Mobility
+    vehicles: int
+    seed: int
+    stations: int
+    share: float | None
+    file: str | None
+    range: float
+    backhaul_mbps: float
+    cloud_delay: float
+    failures: list[list[int]]
+    failure_rate: float
+    repair_rounds: int
+    aggregator: str
+    delay_weight: float
+    max_delay: float
+    max_workload: float
+    cycles_a_client: float
+    cycles_a_second: float
+    service_rate: float
+    arrivals_a_client: float
+
+    def __post_init__(self) -> None:
+        self.aggregates_at_rsu = self.aggregator == "rsu"
+        if self.file is not None:
+            self.positions = read_positions(Path(self.file).expanduser())
+        else:
+            count = self.stations
+            if self.share is not None:
+                count = max(1, round(self.vehicles * self.share / (1 - self.share)))
+            self.positions = spread_over(self.mobility.sites, count)
+        self._distances = cdist(self.positions, self.positions)
+        for station, *_ in self.failures:
+            require(
+                station < len(self.positions),
+                f"topology.failures names unit {station}, but they run from 0 to {len(self.positions) - 1}.",
+            )
+
+    def alive(self, round: int) -> np.ndarray:
+        alive = super().alive(round)
+        for station, first, *last in self.failures:
+            alive[station] &= not first <= round <= (last[0] if last else np.inf)
+        if self.failure_rate:
+            for onset in range(max(1, round - self.repair_rounds + 1), round + 1):
+                alive &= (
+                    keyed_rng(self.seed, "failure", onset).random(len(alive)) >= self.failure_rate
+                )
+        return alive
+
+    def nodes(self, stations: np.ndarray) -> np.ndarray:
+        return rsu_node(stations)
+
+    def backhaul(
+        self, stations: np.ndarray, node: int, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        transfer = sizes / (self.backhaul_mbps * BYTES_A_MBIT)
+        if node == SERVER:
+            return transfer, np.full(len(stations), self.cloud_delay)
+        return transfer, self._distances[stations, SERVER - 1 - node] / LIGHT_SPEED
+
+    def choose_aggregator(self, alive: np.ndarray, clients: np.ndarray, size: int) -> Aggregator:
+        """Alg. 3. The cloud takes over if no unit is eligible."""
+        if not self.aggregates_at_rsu:
+            return Aggregator()
+        cost = self.costs(alive, clients, size)
+        best = cost.argmin()
+        if np.isinf(cost[best]):
+            return Aggregator()
+        return Aggregator(int(rsu_node(np.array(best))), float(self.wait_seconds(clients)[best]))
+
+    def costs(self, alive: np.ndarray, clients: np.ndarray, size: int) -> np.ndarray:
+        """Eq. 9's objective for each unit, or infinity for one that breaks a limit."""
+        delay = self.delay_seconds(alive, clients, size)
+        workload = clients / self.max_workload  # Eq. 3, in which the model's size cancels.
+        eligible = alive & (delay <= self.max_delay) & (workload <= 1)
+        cost = np.full(len(alive), np.inf)
+        cost[eligible] = self.delay_weight * delay[eligible] / self.max_delay
+        return cost + (1 - self.delay_weight) * workload
+
+    def delay_seconds(self, alive: np.ndarray, clients: np.ndarray, size: int) -> np.ndarray:
+        """Eq. 4-6: the slowest link to another working unit, plus the wait."""
+        links = size / (self.backhaul_mbps * BYTES_A_MBIT) + self._distances / LIGHT_SPEED
+        others = alive & ~np.eye(len(alive), dtype=bool)
+        return (links * others).max(axis=1) + self.wait_seconds(clients)
+
+    def wait_seconds(self, clients: np.ndarray) -> np.ndarray:
+        """Eq. 7-8: processing, and an M/M/1 queue, which never clears once it is overloaded."""
+        spare = self.service_rate - clients * self.arrivals_a_client
+        queueing = np.divide(1, spare, out=np.full(len(spare), np.inf), where=spare > 0)
+        return clients * self.cycles_a_client / self.cycles_a_second + queueing
