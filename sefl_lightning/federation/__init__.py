@@ -1,0 +1,1 @@
+"""The orchestration callback and the contract that methods fill in."""

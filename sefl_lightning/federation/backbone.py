@@ -1,0 +1,147 @@
+"""The wired side: what stations hold and offer, and how that reaches the aggregator and returns."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from sefl_lightning.errors import require
+from sefl_lightning.federation.messages import Message
+from sefl_lightning.federation.method import FederatedMethod
+from sefl_lightning.models.weights import Weights, is_finite, size_in_bytes, weights_of
+from sefl_lightning.network.ledger import SERVER
+from sefl_lightning.network.network import Network
+from sefl_lightning.network.scene import Scene
+from sefl_lightning.stateful import Stateful
+
+
+@dataclass
+class Edition:
+    """A model on offer to vehicles."""
+
+    number: int
+    weights: Weights
+
+
+class Backbone(Stateful):
+    saved = (
+        "latest",
+        "offers",
+        "held",
+        "behind",
+        "editions",
+        "global_rounds",
+        "fallbacks",
+        "lost_samples",
+    )
+
+    def __init__(self, network: Network, method: FederatedMethod) -> None:
+        self._network, self._method = network, method
+        stations = len(network.topology.positions)
+        self.latest = Edition(0, weights_of(method.model))
+        self.offers = [self.latest] * stations
+        self.held: dict[int, list[Message]] = {}
+        self.behind = np.zeros(stations, bool)
+        """Stations that missed the latest global model."""
+        self.editions = 0
+        self.aggregator: int | None = None
+        """The node that aggregated this round, if any did."""
+        self.global_rounds = 0
+        self.fallbacks = 0
+        """How often no roadside unit was eligible, and the cloud aggregated."""
+        self.lost_samples = 0.0
+        """The samples behind what failed stations held."""
+
+    def absorb(self, scene: Scene, cohort: np.ndarray, arrived: dict[int, list[Message]]) -> None:
+        """Combine at the stations, and aggregate if this is a round for it."""
+        method, network = self._method, self._network
+        syncs = scene.round % method.sync_every == 0 or scene.round == method.task.rounds
+        slowest = 0.0
+        for station, messages in sorted(arrived.items()):
+            held = self.held.get(station, [])
+            wired = network.topology.has_backhaul
+            self.held[station] = method.combine(held, messages) if wired else messages
+            if not syncs and (weights := method.station_broadcast(self.held[station])) is not None:
+                self.offers[station] = self._publish(weights)
+            slowest = max(slowest, self._compute_seconds(at_rsu=True))
+        network.advance(slowest, slowest)
+        self.aggregator = None
+        if syncs:
+            self._aggregate(scene, cohort)
+
+    def _aggregate(self, scene: Scene, cohort: np.ndarray) -> None:
+        method, network = self._method, self._network
+        size = size_in_bytes(self.latest.weights)
+        aggregator = network.topology.choose_aggregator(
+            scene.alive, scene.count_by_station(cohort), size
+        )
+        self.aggregator = node = aggregator.node
+        self.global_rounds += 1
+        self.fallbacks += network.topology.aggregates_at_rsu and node == SERVER
+        held, self.held = dict(sorted(self.held.items())), {}
+        network.advance(self.gather(scene.round, held, node) + aggregator.wait_seconds)
+        method.aggregate([message for messages in held.values() for message in messages])
+        require(
+            is_finite(dict(method.state_dict())),
+            f"The server's model diverged in round {scene.round}. Lower optimizer.lr.",
+        )
+        weights = method.broadcast()
+        self.run_server(at_rsu=node != SERVER)
+        if weights is not None:
+            self.latest = self._publish(weights)
+            self.behind[:] = True
+            network.advance(
+                self.scatter(scene.round, self._catch_up(scene), node, "model", weights)
+            )
+            if node != SERVER:  # The cloud keeps a copy, for stations that fail and come back.
+                source = np.array([SERVER - 1 - node])
+                network.backhaul(
+                    scene.round, source, SERVER, "model", np.array([size]), to_node=True
+                )
+
+    def follow_failures(self, scene: Scene, round: int) -> None:
+        """A failed station loses what it held. A repaired one gets the global model from the cloud."""
+        for station in np.flatnonzero(~scene.alive).tolist():
+            lost = self.held.pop(station, [])
+            self.lost_samples += sum(message.samples * message.weight for message in lost)
+            self.behind[station] = True
+        self.scatter(round, self._catch_up(scene), SERVER, "model", self.latest.weights)
+
+    def gather(self, round: int, held: dict[int, list[Message]], node: int) -> float:
+        """Carry messages from their stations to `node`. Returns the slowest station's seconds."""
+        sizes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.offers), int))
+        for station, messages in held.items():
+            for message in messages:
+                sizes[message.kind][station] += message.size(self._method.row_bytes)
+        stations, seconds = np.arange(len(self.offers)), np.zeros(len(self.offers))
+        for kind, own in sizes.items():
+            seconds += self._network.backhaul(round, stations, node, kind, own, to_node=True)
+        return float(seconds.max())
+
+    def scatter(
+        self, round: int, stations: np.ndarray, node: int, kind: str, weights: Weights
+    ) -> float:
+        sizes = np.full(len(stations), size_in_bytes(weights))
+        return float(
+            self._network.backhaul(round, stations, node, kind, sizes, to_node=False).max(initial=0)
+        )
+
+    def run_server(self, at_rsu: bool = False) -> None:
+        """Let the time pass that the method has spent on the server."""
+        seconds = self._compute_seconds(at_rsu)
+        self._network.advance(seconds, seconds)
+
+    def _compute_seconds(self, at_rsu: bool) -> float:
+        flops, self._method.server_flops = self._method.server_flops, 0.0
+        return self._network.hardware.compute_on_infrastructure(flops, at_rsu)
+
+    def _catch_up(self, scene: Scene) -> np.ndarray:
+        stations = np.flatnonzero(self.behind & scene.alive)
+        self.behind[stations] = False
+        for station in stations:
+            self.offers[station] = self.latest
+        return stations
+
+    def _publish(self, weights: Weights) -> Edition:
+        self.editions += 1
+        return Edition(self.editions, weights)

@@ -1,0 +1,177 @@
+"""The contract between a method and the orchestrator."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.federation.batches import Job
+from sefl_lightning.federation.inputs import Inputs
+from sefl_lightning.federation.local_training import LocalTrainer
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.optimizer import SGD
+from sefl_lightning.models.encoder import Encoder
+from sefl_lightning.models.model_file import Classifier
+from sefl_lightning.models.profile import Profile, profile
+from sefl_lightning.models.weights import Weights, weights_of
+
+SCORING_FLOATS = 2**22
+
+
+@dataclass(frozen=True)
+class Task:
+    """What every method is given."""
+
+    data: ImageDataModule
+    encoder: Encoder
+    optimizer: SGD
+    device: torch.device
+    seed: int
+    vehicles: int
+    rounds: int
+    local_epochs: int
+    batch_size: int
+    cohort_size: int
+    inference_precision: str
+
+    @property
+    def classes(self) -> int:
+        return len(self.data.corpus.classes)
+
+
+class FederatedMethod(LightningModule, ABC):
+    """Says what vehicles compute, what the server does with it, and what comes back.
+
+    It never simulates the network or counts bytes. All its state must be in `state_dict`.
+    """
+
+    sync_every = 1
+    """Roadside units pass on what they hold every this many rounds."""
+    quorum: int | None = None
+    """If set, this many arrivals close a round, and vehicles stay busy until they finish."""
+    server_is_stateless = False
+    """Whether `aggregate` needs nothing but its messages, so that any roadside unit can run it."""
+    can_add_rounds = True
+    """Whether a round goes the same way however many follow it."""
+
+    def __init__(self, task: Task, model: nn.Module, inputs: Inputs) -> None:
+        """`model` is the server's copy of what is broadcast. It reads `inputs`."""
+        super().__init__()
+        self.automatic_optimization = False
+        self.task, self.model, self.inputs = task, model, inputs
+        self.visits: list[Visit] = []
+        self.server_flops = 0.0
+        """Add to it whatever a hook computes on the server or a roadside unit."""
+
+    @abstractmethod
+    def on_vehicles(self, visits: list[Visit]) -> None:
+        """Do each selected vehicle's work, add its FLOPs to `visit.flops`, and `visit.send`."""
+
+    @abstractmethod
+    def aggregate(self, messages: list[Message]) -> None:
+        """Update the server from what arrived this round, which may be nothing."""
+
+    @abstractmethod
+    def classifier(self) -> Classifier:
+        """The whole trained network, to save."""
+
+    def broadcast(self) -> Weights | None:
+        """What vehicles get after `aggregate`. With None, they keep what they have."""
+        return weights_of(self.model)
+
+    def preinstalled(self) -> Weights:
+        """What each vehicle needs before round 1. Nothing here may be fitted to the data."""
+        return weights_of(self.model)
+
+    def introduce(self, visit: Visit) -> None:
+        """Before round 1, a vehicle may send something. It always arrives."""
+
+    def brief(self, messages: list[Message]) -> Message | None:
+        """The server's answer to the introductions. Each vehicle gets it before it first works."""
+        return None
+
+    def combine(self, held: list[Message], arrived: list[Message]) -> list[Message]:
+        """What a roadside unit holds after a round with arrivals. By default it only forwards."""
+        return held + arrived
+
+    def station_broadcast(self, held: list[Message]) -> Weights | None:
+        """What a roadside unit gives its vehicles in a round without a global aggregation."""
+        return None
+
+    def on_fate(self, message: Message, fate: str) -> None:
+        """Tells the sender: on_time, late, dropped, lost or diverged."""
+
+    def typical_upload(self, rows: np.ndarray) -> Message:
+        """Like what a vehicle with these rows sends. Only measured, to check the deadline."""
+        return Message("model", weights_of(self.model))
+
+    def vehicle_memory(self) -> int:
+        """The bytes that a vehicle needs in order to take part."""
+        return self.model_profile.training_bytes(self.task.batch_size)
+
+    def scores(self, rows: np.ndarray) -> Tensor:
+        return self.model(self.inputs(rows))
+
+    @cached_property
+    def model_profile(self) -> Profile:
+        return profile(self.model, self.inputs.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        """What each of a message's `rows` costs."""
+        return self.inputs.row_bytes
+
+    @property
+    def learning_rate(self) -> float:
+        return self.task.optimizer.rate(self.current_epoch / self.task.rounds)
+
+    def local_trainer(self, **changes: Any) -> LocalTrainer:
+        """For `model` on `inputs`, with the run's settings unless `changes` replace them."""
+        task = self.task
+        settings: dict[str, Any] = {
+            "model": self.model,
+            "inputs": self.inputs,
+            "labels": task.data.corpus.labels,
+            "optimizer": task.optimizer,
+            "lr": self.learning_rate,
+            "batch_size": task.batch_size,
+            "cohort_size": task.cohort_size,
+            "precision": self.trainer.precision_plugin.forward_context,
+        }
+        return LocalTrainer(**(settings | changes))
+
+    def train_on_vehicles(
+        self, visits: list[Visit], contexts: list[Weights] | None = None, **changes: Any
+    ) -> list[Weights]:
+        """Each vehicle trains the model that it holds on its own rows, and is charged the FLOPs."""
+        epochs = self.task.local_epochs
+        jobs = []
+        for visit, context in zip(visits, contexts or [{}] * len(visits), strict=True):
+            visit.flops += epochs * len(visit.rows) * self.model_profile.training_flops
+            visit.steps += epochs * math.ceil(len(visit.rows) / self.task.batch_size)
+            jobs.append(Job(visit.model, visit.rows, visit.rng, context=context))
+        return self.local_trainer(**changes).train(jobs, epochs)
+
+    def training_step(self, *_: object) -> None:
+        # Mixed precision is for forward passes alone. The local trainer turns it on for those.
+        with torch.autocast(self.device.type, enabled=False):
+            self.on_vehicles(self.visits)
+
+    def validation_step(self, rows: np.ndarray, *_: object) -> Tensor:
+        """The predicted class of each row."""
+        size = max(1, min(512, SCORING_FLOATS // math.prod(self.inputs.shape)))
+        parts = np.split(rows, range(size, len(rows), size))
+        return torch.cat([self.scores(part).argmax(dim=1) for part in parts])
+
+    def test_step(self, rows: np.ndarray, *_: object) -> Tensor:
+        return self.validation_step(rows)
+
+    def configure_optimizers(self) -> None:
+        """None: each round of local training starts an optimiser of its own."""

@@ -1,0 +1,208 @@
+"""The federated round, as a Lightning callback. One epoch is one round."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from sefl_lightning.errors import require
+from sefl_lightning.federation.backbone import Backbone
+from sefl_lightning.federation.feasibility import check_fit, typical_sizes
+from sefl_lightning.federation.messages import Link, Message, Visit
+from sefl_lightning.federation.method import FederatedMethod
+from sefl_lightning.federation.selection import Candidates, Random
+from sefl_lightning.federation.staleness import StragglerPolicy
+from sefl_lightning.federation.uplink import Uplink
+from sefl_lightning.models.weights import Weights, size_in_bytes
+from sefl_lightning.network.ledger import SERVER
+from sefl_lightning.network.network import Network
+from sefl_lightning.network.scene import Scene
+from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.stateful import Stateful
+
+
+class Orchestrator(Stateful, Callback):
+    """Moves and selects vehicles, carries messages, and keeps time. It knows no method by name.
+
+    A round ends by sending the new model to the next round's cohort, so a round's traffic
+    includes the delivery of the model that it is scored on.
+    """
+
+    saved = (
+        *("network", "uplink", "backbone", "round", "cohort", "download_seconds"),
+        *("editions", "briefing", "briefed", "memories", "rounds_selected", "local_steps"),
+    )
+
+    def __init__(
+        self,
+        method: FederatedMethod,
+        network: Network,
+        selection: Random,
+        policy: StragglerPolicy,
+        holdings: list[np.ndarray],
+        budget_mib: float | None = None,
+    ) -> None:
+        """`holdings` are each vehicle's training rows."""
+        self.method, self.network, self.holdings = method, network, holdings
+        self._selection, self._policy = selection, policy
+        self._budget = np.inf if budget_mib is None else budget_mib * 2**20
+        self._row_counts = np.array([len(rows) for rows in holdings])
+        self._memory_needed = method.vehicle_memory()
+        self.setup_bytes = size_in_bytes(method.preinstalled()) * int((self._row_counts > 0).sum())
+        self.uplink = Uplink(network, method, policy)
+        self.backbone = Backbone(network, method)
+        self.round = 0
+        """The last round that has begun."""
+        self.cohort = np.empty(0, int)
+        self.download_seconds = np.empty(0)
+        self.editions = np.zeros(len(holdings), int)
+        """Which model each vehicle last received."""
+        self.briefing: Message | None = None
+        self.briefed = np.zeros(len(holdings), bool)
+        self.memories: dict[int, Weights] = {}
+        self.rounds_selected = np.zeros(len(holdings), int)
+        self.local_steps = 0
+
+        self._next_scene = self.scene = network.scene(1, 0.0)
+        self.working = self.cohort
+        self._fit_threshold()
+        check_fit(network, method, policy, holdings)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.round:
+            self._next_scene = self.network.scene(self.round + 1, self.network.seconds)
+        else:
+            self._introduce()
+            self._invite_next_cohort()
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self.round += 1
+        self.scene = self._next_scene
+        self.rounds_selected[self.cohort] += 1
+        # A vehicle short of memory was sent the model, but cannot do anything with it.
+        able = self._able[self.cohort]
+        self.working, self.download_seconds = self.cohort[able], self.download_seconds[able]
+        self.method.visits = self._visits(self.working)
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        """Runs before Lightning's validation loop, which therefore scores this round's model."""
+        visits, self.method.visits = self.method.visits, []
+        self.local_steps += sum(visit.steps for visit in visits)
+        busy_seconds = self.download_seconds + self._exchange(visits)
+        self.uplink.send(self.scene, self.working, visits, busy_seconds)
+        arrived = self.uplink.receive(self.scene)
+        self.backbone.run_server()
+        self.backbone.absorb(self.scene, self.cohort, arrived)
+        self._invite_next_cohort()
+        require(
+            self._bytes_left >= 0,
+            f"The run passed budget_mib in round {self.round}: this method does not keep to a "
+            "budget. Raise it, or leave it out.",
+        )
+
+    @property
+    def _able(self) -> np.ndarray:
+        return self.network.hardware.memory_bytes >= self._memory_needed
+
+    @property
+    def _bytes_left(self) -> float:
+        spent = self.network.ledger.bytes
+        return self._budget - spent["uplink"] - spent["downlink"]
+
+    def _fit_threshold(self) -> None:
+        sizes = typical_sizes(self.method, [rows for rows in self.holdings if len(rows)])
+        sharing = self.scene.count_by_station(self._select(self.scene)).max(initial=1)
+        self.network.channel.fit_threshold(float(sizes.mean()), int(sharing))
+
+    def _available(self, scene: Scene) -> np.ndarray:
+        charged = self.network.hardware.charge_left > 0
+        free = self.uplink.busy_until <= scene.seconds
+        return scene.in_range & (self._row_counts > 0) & charged & free
+
+    def _select(self, scene: Scene) -> np.ndarray:
+        task = self.method.task
+        candidates = Candidates(
+            available=self._available(scene),
+            scene=scene,
+            network=self.network,
+            rows=self._row_counts,
+            batch_size=task.batch_size,
+            memory_needed=self._memory_needed,
+            seconds_needed=self.uplink.slowest_seconds,
+        )
+        return self._selection(candidates, keyed_rng(task.seed, "selection", scene.round))
+
+    def _visits(self, cohort: np.ndarray) -> list[Visit]:
+        channel, seed = self.network.channel, self.method.task.seed
+        links = channel.links(self.scene, cohort)
+        bytes_left = self._bytes_left / max(len(cohort), 1)
+        return [
+            Visit(
+                vehicle=vehicle,
+                round=self.round,
+                seed=seed,
+                rows=self.holdings[vehicle],
+                model=self.backbone.offers[self.scene.station[vehicle]].weights,
+                memory=self.memories.setdefault(vehicle, {}),
+                link=Link(float(rate), float(delay), channel.threshold, bytes_left),
+            )
+            for vehicle, rate, delay in zip(
+                cohort.tolist(), links.uplink_rate, links.mean_delay, strict=True
+            )
+        ]
+
+    def _introduce(self) -> None:
+        """Round 0: every vehicle that can be reached may send something, and the server answers."""
+        network, method, scene = self.network, self.method, self.scene
+        self.working = np.flatnonzero(self._available(scene) & self._able)
+        visits = self._visits(self.working)
+        by_station = defaultdict(list)
+        for visit in visits:
+            method.introduce(visit)
+            for message in visit.outbox:
+                visit.exchanged_up[message.kind] += message.size(method.row_bytes)
+                by_station[int(scene.station[visit.vehicle])].append(message)
+        if by_station:
+            flops = np.array([visit.flops for visit in visits])
+            network.hardware.drain(self.working, flops, np.zeros(len(flops)))
+            compute = flops / network.hardware.flops_rate[self.working]
+            seconds = compute + self._exchange(visits) + [visit.link.mean_delay for visit in visits]
+            network.advance(seconds.max(), compute[seconds.argmax()])
+        self.briefing = method.brief([message for visit in visits for message in visit.outbox])
+        self.backbone.run_server()
+        if self.briefing:
+            stations, briefing = np.flatnonzero(scene.alive), self.briefing
+            network.advance(
+                self.backbone.scatter(0, stations, SERVER, briefing.kind, briefing.tensors)
+            )
+
+    def _exchange(self, visits: list[Visit]) -> np.ndarray:
+        """Charge what crossed at once between vehicles and the server. Returns each one's seconds."""
+        seconds = np.zeros(len(visits))
+        for up in (True, False):
+            counts = [visit.exchanged_up if up else visit.exchanged_down for visit in visits]
+            for kind in sorted({kind for count in counts for kind in count}):
+                sizes = np.array([count[kind] for count in counts])
+                seconds += self.network.exchange(
+                    self.round, self.scene, self.working, kind, sizes, up
+                )
+        return seconds
+
+    def _invite_next_cohort(self) -> None:
+        network, round = self.network, self.round
+        self._next_scene = scene = network.scene(round + 1, network.seconds)
+        self.backbone.follow_failures(scene, round)
+        self.cohort = cohort = self._select(scene)
+        offers = self.backbone.offers
+        numbers = np.array([offer.number for offer in offers])[scene.station[cohort]]
+        sizes = np.array([size_in_bytes(offer.weights) for offer in offers])[scene.station[cohort]]
+        sizes = sizes * (numbers != self.editions[cohort])
+        self.editions[cohort] = numbers
+        self.download_seconds = network.carry(round, scene, cohort, "model", sizes, up=False)
+        if self.briefing:
+            sizes = self.briefing.size(self.method.row_bytes) * ~self.briefed[cohort]
+            self.download_seconds += network.carry(
+                round, scene, cohort, self.briefing.kind, sizes, up=False
+            )
+            self.briefed[cohort] = True

@@ -1,0 +1,15 @@
+"""What a late update is worth: Eq. 11 of Luo, Mao, Xiong and Anjum (2026)."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StragglerPolicy:
+    policy: str
+    max_staleness: int
+    staleness_decay: float
+
+    def weight(self, staleness: int) -> float:
+        if self.policy == "drop":
+            return float(staleness <= self.max_staleness)
+        return self.staleness_decay**staleness if self.policy == "weight" else 1.0

@@ -1,0 +1,137 @@
+"""Messages on their way from the vehicles, and when a round stops waiting for them."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.method import FederatedMethod
+from sefl_lightning.federation.staleness import StragglerPolicy
+from sefl_lightning.models.weights import is_finite
+from sefl_lightning.network.network import Network, Uploads
+from sefl_lightning.network.scene import Scene
+from sefl_lightning.stateful import Stateful
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Flight:
+    """What one vehicle sent in one round."""
+
+    messages: list[Message]
+    ledger_rows: list[int]
+    station: int
+    sent_round: int
+    due_round: int
+    due_seconds: float
+    compute_seconds: float
+
+
+class Uplink(Stateful):
+    saved = ("flights", "busy_until", "slowest_seconds")
+
+    def __init__(self, network: Network, method: FederatedMethod, policy: StragglerPolicy) -> None:
+        self._network, self._method, self._policy = network, method, policy
+        self.flights: list[Flight] = []
+        self.busy_until = np.zeros(network.hardware.vehicles)
+        self.slowest_seconds = 0.0
+
+    def send(
+        self, scene: Scene, cohort: np.ndarray, visits: list[Visit], busy_seconds: np.ndarray
+    ) -> None:
+        """`busy_seconds` is the time that each has already spent on the air this round."""
+        row_bytes = self._method.row_bytes
+        sizes = [[message.size(row_bytes) for message in visit.outbox] for visit in visits]
+        flops = np.array([visit.flops for visit in visits])
+        totals = np.array([sum(own) for own in sizes], int)
+        uploads = self._network.upload(scene, cohort, totals, flops, busy_seconds)
+        if len(cohort):
+            self.slowest_seconds = float(uploads.finish_seconds.max())
+        if self._method.quorum:
+            self.busy_until[cohort] = scene.seconds + uploads.finish_seconds
+        for number, visit in enumerate(visits):
+            if visit.outbox:
+                self._launch(scene, visit, sizes[number], uploads, number)
+
+    def receive(self, scene: Scene) -> dict[int, list[Message]]:
+        """Run the clock to the end of the round. Returns what counts, by station."""
+        due = self._await_quorum(scene) if self._method.quorum else self._await_deadline(scene)
+        landed = set(map(id, due))
+        self.flights = [flight for flight in self.flights if id(flight) not in landed]
+        arrived: dict[int, list[Message]] = {}
+        for flight in due:
+            for message, row in zip(flight.messages, flight.ledger_rows, strict=True):
+                fate = self._judge(message, row, scene.round - flight.sent_round)
+                if fate != "dropped" and not scene.alive[flight.station]:
+                    fate = "lost"
+                    self._network.ledger.settle(row, fate, message.staleness, 0)
+                elif fate != "dropped":
+                    arrived.setdefault(flight.station, []).append(message)
+                self._method.on_fate(message, fate)
+        return arrived
+
+    def _launch(
+        self, scene: Scene, visit: Visit, sizes: list[int], uploads: Uploads, number: int
+    ) -> None:
+        ledger, station = self._network.ledger, uploads.station[number]
+        receiver = self._network.topology.nodes(station)
+        # Under a quorum, staleness shows only on arrival. Until then a message stands as late.
+        staleness = 1 if self._method.quorum else int(uploads.staleness[number])
+        due_seconds = scene.seconds + float(uploads.finish_seconds[number])
+        compute = float(uploads.compute_seconds[number])
+        flight = Flight(
+            [], [], int(station), scene.round, scene.round + staleness, due_seconds, compute
+        )
+        for message, size in zip(visit.outbox, sizes, strict=True):
+            transfer = uploads.sent.transfer_seconds[number] * size / max(sum(sizes), 1)
+            seconds = transfer + uploads.sent.delay_seconds[number]
+            on_air = size * uploads.sent.attempts[number]
+            row = ledger.record(scene.round, visit.vehicle, receiver, message.kind, on_air, seconds)
+            failure = (
+                "lost"
+                if uploads.lost[number]
+                else None
+                if is_finite(message.tensors)
+                else "diverged"
+            )
+            if failure:
+                if failure == "diverged":
+                    log.warning(
+                        f"Vehicle {visit.vehicle}'s update diverged in round {scene.round}, and is left out"
+                    )
+                ledger.settle(row, failure, 0, 0)
+                self._method.on_fate(message, failure)
+                continue
+            if self._judge(message, row, staleness) == "dropped" and not self._method.quorum:
+                message.tensors = {}  # Never read, so not worth its memory.
+            flight.messages.append(message)
+            flight.ledger_rows.append(row)
+        if flight.messages:
+            self.flights.append(flight)
+
+    def _judge(self, message: Message, row: int, staleness: int) -> str:
+        message.staleness = staleness
+        message.weight = self._policy.weight(staleness) if message.ages else 1.0
+        fate = "dropped" if message.weight == 0 else "late" if staleness else "on_time"
+        self._network.ledger.settle(row, fate, staleness, message.weight)
+        return fate
+
+    def _await_deadline(self, scene: Scene) -> list[Flight]:
+        due = [flight for flight in self.flights if flight.due_round == scene.round]
+        self._wait_for([flight for flight in due if flight.sent_round == scene.round])
+        return due
+
+    def _await_quorum(self, scene: Scene) -> list[Flight]:
+        due = sorted(self.flights, key=lambda flight: flight.due_seconds)[: self._method.quorum]
+        self._wait_for(due)
+        return due
+
+    def _wait_for(self, flights: list[Flight]) -> None:
+        network = self._network
+        if not flights:
+            network.advance(network.idle_seconds)
+            return
+        last = max(flights, key=lambda flight: flight.due_seconds)
+        network.advance_to(last.due_seconds, last.compute_seconds)

@@ -1,0 +1,51 @@
+"""Vehicles train a model and the server averages it: FedAvg, and SeFL's baseline TFL."""
+
+from collections import OrderedDict
+
+from torch import nn
+
+from sefl_lightning.federation.inputs import Pixels
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.method import FederatedMethod, Task
+from sefl_lightning.models.model_file import Classifier
+from sefl_lightning.models.weights import Weights, average, load_weights
+
+
+class Averaging(FederatedMethod):
+    """Averages `model`, whatever it is, by sample count times staleness weight."""
+
+    server_is_stateless = True
+
+    def on_vehicles(self, visits: list[Visit]) -> None:
+        self.send_models(visits, self.train_on_vehicles(visits))
+
+    def send_models(self, visits: list[Visit], models: list[Weights]) -> None:
+        for visit, model in zip(visits, models, strict=True):
+            visit.send(Message("model", model, samples=len(visit.rows)))
+
+    def aggregate(self, messages: list[Message]) -> None:
+        if messages:
+            load_weights(self.model, self.mean_of(messages).tensors)
+
+    def mean_of(self, messages: list[Message]) -> Message:
+        shares = [message.samples * message.weight for message in messages]
+        self.server_flops += 2 * len(messages) * self.model_profile.parameters
+        mean = average([message.tensors for message in messages], shares)
+        return Message("model", mean, samples=sum(shares))
+
+
+class FedAvg(Averaging):
+    """The whole network trains, batch-norm statistics included."""
+
+    model: nn.Sequential
+
+    def __init__(self, task: Task) -> None:
+        encoder = task.encoder
+        head = nn.Linear(encoder.profile.output_shape[0], task.classes)
+        model = nn.Sequential(OrderedDict(encoder=encoder.layers, head=head))
+        super().__init__(task, model, Pixels(task.data, encoder.preprocessing, task.device))
+
+    def classifier(self) -> Classifier:
+        return Classifier(
+            self.task.encoder.preprocessing, self.model[0], nn.Sequential(self.model[1])
+        )
