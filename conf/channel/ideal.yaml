@@ -1,0 +1,1 @@
+_target_: sefl_lightning.network.channels.ideal.Ideal

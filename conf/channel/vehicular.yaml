@@ -1,0 +1,3 @@
+_target_: sefl_lightning.network.channels.vehicular.Vehicular
+threshold: 1.0
+deadline: latency

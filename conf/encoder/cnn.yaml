@@ -1,0 +1,2 @@
+_target_: sefl_lightning.models.small.cnn
+image_size: 28

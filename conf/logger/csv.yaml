@@ -1,0 +1,2 @@
+# rounds.csv is always written, so this adds nothing.
+name: csv

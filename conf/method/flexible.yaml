@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - override /encoder: cnn
+  - override /selection: resource
+  - override /topology: rsu
+  - override /mobility: grid
+  - override /channel: wave
+
+method:
+  _target_: sefl_lightning.methods.hierfavg.HierFAvg
+local_epochs: 1
+batch_size: 20
+topology:
+  aggregator: rsu

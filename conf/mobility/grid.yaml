@@ -1,0 +1,2 @@
+_target_: sefl_lightning.network.mobility.grid.Grid
+speed: [10, 15]

@@ -1,0 +1,1 @@
+"""Figures, tables and dashboards, made from result files alone."""

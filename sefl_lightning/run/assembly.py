@@ -1,0 +1,109 @@
+"""From a config to the objects that run it."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import torch
+
+from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.errors import require
+from sefl_lightning.federation.method import FederatedMethod, Task
+from sefl_lightning.federation.orchestrator import Orchestrator
+from sefl_lightning.federation.staleness import StragglerPolicy
+from sefl_lightning.models.hardware import has_fast_bf16
+from sefl_lightning.network.hardware import Hardware
+from sefl_lightning.network.mobility.motion import routes
+from sefl_lightning.network.network import Network
+from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.run.settings import Config, build
+
+log = logging.getLogger(__name__)
+# Below this, casting the weights costs more than bf16 saves.
+BF16_PARAMETERS = 1_000_000
+
+
+def build_data(config: Config) -> ImageDataModule:
+    return build(config["data"], cache_dir=config["cache_dir"])
+
+
+def build_network(config: Config) -> Network:
+    fleet = {"vehicles": config["vehicles"], "seed": config["seed"]}
+    mobility = build(config["mobility"], **fleet)
+    topology = build(config["topology"], mobility=mobility, **fleet)
+    return Network(
+        mobility,
+        topology,
+        build(config["channel"], **fleet),
+        Hardware(**fleet, **config["hardware"]),
+    )
+
+
+def partition(config: Config, data: ImageDataModule, network: Network) -> np.ndarray:
+    """The vehicle that holds each row of the data set, or -1 for a test row."""
+    vehicles, labels = config["vehicles"], data.corpus.labels
+    partitioner = build(config["partition"], routes=partial(routes, network.mobility, vehicles))
+    rows = np.union1d(data.split.train, data.split.val)
+    owners = np.full(len(labels), -1)
+    owners[rows] = partitioner(labels[rows], vehicles, keyed_rng(config["seed"], "partition"))
+    return owners
+
+
+def build_orchestrator(
+    config: Config, data: ImageDataModule, network: Network, owners: np.ndarray
+) -> Orchestrator:
+    shuffled = keyed_rng(config["seed"], "order").permutation(data.split.train)
+    by_vehicle = shuffled[np.argsort(owners[shuffled], kind="stable")]
+    counts = np.bincount(owners[shuffled], minlength=config["vehicles"])
+    if empty := int((counts == 0).sum()):
+        log.info(f"{empty} of {len(counts)} vehicles have no training data, and sit out")
+    return Orchestrator(
+        method=_build_method(config, data),
+        network=network,
+        selection=build(config["selection"]),
+        policy=StragglerPolicy(
+            config["policy"], config["max_staleness"], config["staleness_decay"]
+        ),
+        holdings=np.split(by_vehicle, counts.cumsum()[:-1]),
+        budget_mib=config["budget_mib"],
+    )
+
+
+def training_precision(config: Config, method: FederatedMethod) -> str:
+    if config["trainer"]["precision"] != "auto":
+        return config["trainer"]["precision"]
+    large = sum(parameter.numel() for parameter in method.parameters()) > BF16_PARAMETERS
+    return "bf16-mixed" if large and has_fast_bf16(method.task.device) else "32-true"
+
+
+def _build_method(config: Config, data: ImageDataModule) -> FederatedMethod:
+    torch.manual_seed(int(keyed_rng(config["seed"], "weights").integers(2**62)))
+    shared = (
+        "seed",
+        "vehicles",
+        "rounds",
+        "local_epochs",
+        "batch_size",
+        "cohort_size",
+        "inference_precision",
+    )
+    task = Task(
+        data=data,
+        encoder=build(config["encoder"], channels=data.corpus.images.channels),
+        optimizer=build(config["optimizer"]),
+        device=_device(config["trainer"]),
+        **{key: config[key] for key in shared},
+    )
+    return build(config["method"], task=task).to(task.device, memory_format=torch.channels_last)
+
+
+def _device(trainer: Config) -> torch.device:
+    accelerator, devices = trainer["accelerator"], trainer["devices"]
+    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    number = 0 if devices == 1 else devices[0]
+    require(
+        number < torch.cuda.device_count(),
+        f"There is no CUDA device {number}. Use trainer.accelerator=cpu.",
+    )
+    return torch.device("cuda", number)

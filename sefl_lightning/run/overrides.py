@@ -1,0 +1,55 @@
+"""What the user typed, as Hydra parses it."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+
+from sefl_lightning.errors import InputError
+from sefl_lightning.run.checks import RULES
+from sefl_lightning.run.settings import COMPONENTS, Config, flatten
+
+KNOWN_KEYS = [
+    f"{group}.{key}".lstrip(".")
+    for group, rules in RULES.items()
+    for key in " ".join(rules).split()
+]
+# The run sets Lightning's other options itself, or they would cut rounds or scoring short.
+TRAINER_OPTIONS = ("deterministic", "benchmark", "profiler", "detect_anomaly")
+
+
+def parse(overrides: Iterable[str]) -> list[Override]:
+    return OverridesParser.create().parse_overrides(list(overrides))
+
+
+def unknown_key(key: str) -> InputError:
+    close = difflib.get_close_matches(key, [*KNOWN_KEYS, *COMPONENTS], n=1)
+    return InputError(
+        f"There is no key {key}. " + (f"Did you mean {close[0]}?" if close else "See --help.")
+    )
+
+
+def refuse_unused_keys(config: Config, effective: Config) -> None:
+    """A misspelt key, added with + or in a user's YAML, would otherwise change nothing in silence."""
+    known = {*KNOWN_KEYS, "data.url", *(f"trainer.{option}" for option in TRAINER_OPTIONS)}
+    known |= {f"logger.{key}" for key in ("name", "project", "entity", "offline")}
+    known |= set(flatten({group: effective[group] for group in COMPONENTS}))
+    for key in flatten(config):
+        if key not in known:
+            raise unknown_key(key)
+
+
+def setting(hydra: Any, typed: list[str]) -> str | None:
+    """This job's values of the keys that its sweep varies, such as "method=sefl partition.alpha=0.1"."""
+    from_file = [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
+    varies = {
+        override.key_or_group: override.is_sweep_override()
+        for override in parse([*from_file, *typed])
+    }
+    own = [override for override in parse(hydra.overrides.task) if override.key_or_group != "seed"]
+    return (
+        " ".join(str(override.input_line) for override in own if varies.get(override.key_or_group))
+        or None
+    )

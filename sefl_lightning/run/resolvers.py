@@ -1,0 +1,38 @@
+"""The ${sefl.*} interpolations that conf/config.yaml uses."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+from omegaconf import DictConfig, OmegaConf
+
+from sefl_lightning.run.checks import check
+from sefl_lightning.run.settings import in_effect, job_folder, plain
+from sefl_lightning.run.user_code import put_on_path
+
+
+def config_folder(name: str) -> Path:
+    """conf/ or multirun/: inside the package once it is built, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def _job_folder(*, _root_: DictConfig) -> str:
+    try:
+        check(config := plain(_root_))
+        put_on_path(_root_.hydra)
+        return job_folder(in_effect(config))
+    except Exception:
+        # An error here would end the sweep. The job meets it again, and fails alone.
+        return f"invalid-{_root_.hydra.job.num}"
+
+
+def register_resolvers() -> None:
+    resolvers: dict[str, Callable[..., str]] = {
+        "folder": lambda name: str(config_folder(name)),
+        "cache": lambda: platformdirs.user_cache_dir("sefl-lightning"),
+        "or": lambda value, otherwise: otherwise if value is None else str(value),
+        "job": _job_folder,
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(f"sefl.{name}", resolver, replace=True)

@@ -1,0 +1,157 @@
+"""The files that a finished run leaves. docs/results.md describes them."""
+
+import csv
+import io
+import json
+import platform
+import subprocess
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sefl_lightning.atomic import atomic_write
+from sefl_lightning.federation.orchestrator import Orchestrator
+from sefl_lightning.models.hardware import inference_precision
+from sefl_lightning.network.ledger import UPLINK_FATES
+from sefl_lightning.run.film import Film
+from sefl_lightning.run.recorder import Row
+from sefl_lightning.run.scoring import Scoreboard
+from sefl_lightning.run.settings import Config
+
+Table = Mapping[str, np.ndarray]
+PACKAGES = ("sefl-lightning", "torch", "torchvision", "lightning", "numpy", "pillow")
+TOTALS = (
+    *("uplink_bytes", "downlink_bytes", "backhaul_bytes", "simulated_seconds", "compute_seconds"),
+    *("communication_seconds", "energy_joules", "vehicle_joules", "local_steps", "global_rounds"),
+    *(
+        "handovers",
+        "left_coverage",
+        "flat_batteries",
+        "cloud_fallbacks",
+        "samples_lost_at_stations",
+    ),
+)
+
+
+def summarise(
+    config: Config, orchestrator: Orchestrator, scoreboard: Scoreboard, last: Row
+) -> dict[str, Any]:
+    data, network = orchestrator.method.task.data, orchestrator.network
+    return {
+        **{group: config[group]["name"] for group in ("method", "encoder", "data")},
+        "split": data.split_name,
+        "seed": config["seed"],
+        "rounds": config["rounds"],
+        "train_samples": len(data.split.train),
+        "test_samples": len(data.split.test),
+        **scoreboard.metrics(data.split.test),
+        **{key: last[key] for key in TOTALS},
+        "setup_bytes": orchestrator.setup_bytes,
+        "messages": {fate: last[fate] for fate in UPLINK_FATES},
+        "threshold_seconds": network.channel.threshold,
+        "road_km": network.mobility.road_km,
+        "classes": data.corpus.classes,
+    }
+
+
+def write_tables(
+    folder: Path, orchestrator: Orchestrator, scoreboard: Scoreboard, film: Film, owners: np.ndarray
+) -> None:
+    data, network = orchestrator.method.task.data, orchestrator.network
+    labels, train, test = data.corpus.labels, data.split.train, data.split.test
+    x, y = network.topology.positions.T
+    tables = {
+        "messages": network.ledger.table(),
+        "partition": _counts(vehicle=owners[train], label=labels[train]),
+        "confusion": _counts(label=labels[test], predicted=scoreboard.predictions[test]),
+        "vehicles": _vehicles(orchestrator, scoreboard, owners),
+        "stations": {
+            "station": np.arange(len(x)),
+            "x": x,
+            "y": y,
+            "range": np.full(len(x), network.topology.range),
+        },
+    }
+    if network.topology.has_backhaul or len(network.mobility.roads):
+        tables["roads"] = dict(zip(("x1", "y1", "x2", "y2"), network.mobility.roads.T, strict=True))
+        tables["positions"] = film.table()
+    for name, table in tables.items():
+        _write_table(folder / f"{name}.csv", table)
+
+
+def environment(config: Config, device: torch.device, precision: str) -> dict[str, Any]:
+    return {
+        "versions": {"python": platform.python_version()}
+        | {name: _version(name) for name in PACKAGES},
+        "commit": _commit(),
+        "device": torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"cpu ({platform.machine()})",
+        "threads": torch.get_num_threads(),
+        "precision": precision,
+        "inference_precision": inference_precision(config["inference_precision"], device),
+    }
+
+
+def _counts(**columns: np.ndarray) -> Table:
+    pairs, counts = np.unique(np.stack(list(columns.values())), axis=1, return_counts=True)
+    return dict(zip(columns, pairs, strict=True)) | {"samples": counts}
+
+
+def _vehicles(orchestrator: Orchestrator, scoreboard: Scoreboard, owners: np.ndarray) -> Table:
+    hardware, val = orchestrator.network.hardware, orchestrator.method.task.data.split.val
+    held = np.bincount(owners[val], minlength=hardware.vehicles)
+    correct = np.bincount(owners[val], scoreboard.correct(val), hardware.vehicles)
+    return {
+        "vehicle": np.arange(hardware.vehicles),
+        "train_samples": np.array([len(rows) for rows in orchestrator.holdings]),
+        "val_samples": held,
+        "val_accuracy": np.where(held > 0, (correct / held.clip(1)).astype(object), np.array(None)),
+        "rounds_selected": orchestrator.rounds_selected,
+        "tflops": hardware.flops_rate / 1e12,
+        "memory_gib": hardware.memory_bytes / 2**30,
+        "energy_joules": hardware.vehicle_joules,
+        "charge_left": hardware.charge_left,
+    }
+
+
+def _write_table(path: Path, table: Table) -> None:
+    with atomic_write(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(table)
+        writer.writerows(zip(*(column.tolist() for column in table.values()), strict=True))
+        text.detach()
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _commit() -> str | None:
+    """Of the checkout that is running, or else of the git URL that it was installed from."""
+    checkout = Path(__file__).parents[2]
+    try:
+        if (checkout / ".git").exists():
+            command = [
+                "git",
+                "-C",
+                str(checkout),
+                "describe",
+                "--always",
+                "--dirty",
+                "--abbrev=40",
+                "--exclude=*",
+            ]
+            return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+        origin = metadata.distribution("sefl-lightning").read_text("direct_url.json")
+    except (OSError, metadata.PackageNotFoundError):
+        return None
+    return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")

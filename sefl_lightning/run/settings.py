@@ -1,0 +1,136 @@
+"""A run's config as plain data, and what makes two runs the same."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.utils import get_object
+from omegaconf import DictConfig, OmegaConf
+
+from sefl_lightning.errors import InputError, require
+from sefl_lightning.fingerprint import fingerprint
+
+Config = dict[str, Any]
+
+COMPONENTS = (
+    "method",
+    "encoder",
+    "data",
+    "partition",
+    "optimizer",
+    "channel",
+    "mobility",
+    "topology",
+    "selection",
+)
+INPUT_FILES = ("encoder.weights", "mobility.trace", "topology.file")
+PATHS = ("data.root", *INPUT_FILES)
+# These change where and how a run goes, but not its result beyond rounding.
+INCIDENTAL = (
+    *("cache_dir", "resume", "checkpoint_seconds", "cohort_size", "logger", "data.url"),
+    *("trainer.accelerator", "trainer.devices"),
+)
+
+
+def plain(config: DictConfig) -> Config:
+    return {
+        str(key): OmegaConf.to_container(value, resolve=True)
+        if OmegaConf.is_config(value)
+        else value
+        for key, value in ((key, config[key]) for key in config if key != "hydra")
+    }
+
+
+def in_effect(config: Config) -> Config:
+    """Without the keys that the chosen options ignore, and with absolute paths."""
+    config = config | {group: _taken(config[group], group) for group in COMPONENTS}
+    for group, key in (path.split(".") for path in PATHS):
+        if config[group].get(key) is not None:
+            config[group][key] = str(Path(str(config[group][key])).expanduser().resolve())
+    return config | {
+        "cache_dir": str(Path(str(config["cache_dir"])).expanduser().resolve()),
+        "resume": None,
+    }
+
+
+def build(component: Config, **offered: Any) -> Any:
+    """Call a component's target with whichever of its keys, and of `offered`, it has a use for."""
+    target = _target(component)
+    return target(**_accepted(target, offered | component))
+
+
+def flatten(config: Config, prefix: str = "") -> Config:
+    flat: Config = {}
+    for key, value in config.items():
+        flat |= (
+            flatten(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+def is_incidental(key: str) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
+
+
+def job_folder(config: Config) -> str:
+    """The same for the same job, whatever its place in a sweep."""
+    return (
+        f"{config['method']['name']}-{fingerprint(_significant(config))[:10]}-seed{config['seed']}"
+    )
+
+
+def identity(config: Config, data_digest: str) -> Config:
+    """All that a result depends on but the seed. Contents stand in for paths."""
+    settings = _significant(config) | {"data.root": data_digest}
+    del settings["seed"]
+    for key in INPUT_FILES:
+        if settings.get(key) is not None:
+            require(
+                Path(settings[key]).is_file(),
+                f"{key}={settings[key]} is not a file. Correct the path.",
+            )
+            with open(settings[key], "rb") as file:
+                settings[key] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return settings
+
+
+def _significant(config: Config) -> Config:
+    return {
+        key: _canonical(value) for key, value in flatten(config).items() if not is_incidental(key)
+    }
+
+
+def _canonical(value: Any) -> Any:
+    """1 and 1.0 are one setting."""
+    if isinstance(value, list):
+        return [_canonical(entry) for entry in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _taken(component: Config, group: str) -> Config:
+    require(
+        "_target_" in component,
+        f"{group}={component['name']} names no class. Add _target_ to its YAML.",
+    )
+    return {key: component[key] for key in ("name", "_target_")} | _accepted(
+        _target(component), component
+    )
+
+
+def _target(component: Config) -> Callable[..., Any]:
+    try:
+        return cast(Callable[..., Any], get_object(component["_target_"]))
+    except ImportError as error:
+        raise InputError(
+            f"Cannot import {component['_target_']} ({error.__cause__ or error}). Put its module in "
+            "the working folder, in --config-dir or on PYTHONPATH."
+        ) from None
+
+
+def _accepted(target: Callable[..., Any], values: Config) -> Config:
+    parameters = inspect.signature(target).parameters
+    return {key: value for key, value in values.items() if key in parameters}
