@@ -52,6 +52,7 @@ data:
   root: null # a folder or a zip; null downloads
   url: ""
   split: official # official, random or track
+  keep_every: 1 # gtsrb: 6 keeps every sixth frame
   val_fraction: 0.2
   seed: 0 # for the split and for the one augmented view of frozen methods
   rotation: 0 # degrees either way

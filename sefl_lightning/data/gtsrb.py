@@ -1,7 +1,7 @@
 """The German Traffic Sign Recognition Benchmark (Stallkamp, Schlipsing, Salmen and Igel)."""
 
 import re
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from sefl_lightning.data.files import File
 from sefl_lightning.data.splits import Corpus
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.tables import read_table
+
+Numbers = tuple[int, ...]
+Value = TypeVar("Value")
 
 CLASSES = 43
 IMAGE = r"\.(?:ppm|png|jpe?g)$"
@@ -32,30 +35,42 @@ class GTSRB(ImageDataModule):
         "GTSRB_Final_Test_GT.zip": "fe31e9c9270bbcd7b84b7f21a9d9d9e5",
     }
 
+    def __init__(self, keep_every: int = 1, **common: Any) -> None:
+        super().__init__(**common)
+        self.keep_every = keep_every
+
     def read(self) -> Corpus:
         files = self.files()
-        train = _training_images(files)
-        test, test_labels = _test_images(files)
+        train = self._thinned(_training_images(files))
+        test = self._thinned(_test_images(files))
+        require(train, f"data.keep_every={self.keep_every} leaves no images here. Lower it.")
         labels, tracks, _ = np.array(list(train)).T
         return Corpus(
-            images=decoded_images([*train.values(), *test], self.cache_dir),
-            labels=np.array([*labels, *test_labels]),
+            images=decoded_images(
+                [*train.values(), *(file for file, _ in test.values())], self.cache_dir
+            ),
+            labels=np.array([*labels, *(label for _, label in test.values())]),
             classes=[str(label) for label in range(CLASSES)],
             official_test=np.arange(len(train) + len(test)) >= len(train),
             tracks=np.array([*(tracks * CLASSES + labels), *[-1] * len(test)]),
         )
 
+    def _thinned(self, images: dict[Numbers, Value]) -> dict[Numbers, Value]:
+        """Every n-th frame of each sign, or every n-th test image."""
+        step = self.keep_every
+        return {key: value for key, value in images.items() if key[-1] % step == step // 2}
 
-def _numbered(files: list[File], pattern: re.Pattern[str]) -> dict[tuple[int, ...], File]:
+
+def _numbered(files: list[File], pattern: re.Pattern[str]) -> dict[Numbers, File]:
     """By the numbers in their names. A root may hold an image twice, zipped and unpacked."""
-    found: dict[tuple[int, ...], File] = {}
+    found: dict[Numbers, File] = {}
     for file in files:
         if match := pattern.search(file.name):
             found.setdefault(tuple(map(int, match.groups())), file)
     return dict(sorted(found.items()))
 
 
-def _training_images(files: list[File]) -> dict[tuple[int, ...], File]:
+def _training_images(files: list[File]) -> dict[Numbers, File]:
     images = _numbered(files, TRAIN)
     require(
         images,
@@ -71,10 +86,10 @@ def _training_images(files: list[File]) -> dict[tuple[int, ...], File]:
     return images
 
 
-def _test_images(files: list[File]) -> tuple[list[File], list[int]]:
+def _test_images(files: list[File]) -> dict[Numbers, tuple[File, int]]:
     images = _numbered(files, TEST)
     if not images:
-        return [], []
+        return {}
     tables = [file for end in TEST_LISTS for file in files if file.name.lower().endswith(end)]
     require(
         tables,
@@ -82,17 +97,17 @@ def _test_images(files: list[File]) -> tuple[list[File], list[int]]:
         "Add GT-final_test.csv (from GTSRB_Final_Test_GT.zip) or Kaggle's Test.csv.",
     )
     table = tables[0]
-    labels: dict[tuple[int, ...], int] = {}
+    labels: dict[Numbers, int] = {}
     for name, numbers, label in _listed(table, LISTED_TEST):
         require(numbers in images, _missing(table, name))
         same = labels.setdefault(numbers, label) == label
         require(same, f"{table.name} gives {name} two labels. Keep one.")
     for numbers, file in images.items():
         require(numbers in labels, f"{table.name} has no label for {file.name}. Get a whole copy.")
-    return list(images.values()), [labels[numbers] for numbers in images]
+    return {numbers: (file, labels[numbers]) for numbers, file in images.items()}
 
 
-def _listed(table: File, pattern: re.Pattern[str]) -> list[tuple[str, tuple[int, ...], int]]:
+def _listed(table: File, pattern: re.Pattern[str]) -> list[tuple[str, Numbers, int]]:
     listed = []
     for row in read_table(table.read(), table.name, ["path|filename", "classid"]):
         match, label = pattern.search(row["path"]), row["classid"]

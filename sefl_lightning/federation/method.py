@@ -22,7 +22,8 @@ from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.profile import Profile, profile
 from sefl_lightning.models.weights import Weights, weights_of
 
-SCORING_FLOATS = 2**22
+# Small enough that a batch stays in the processor's cache.
+SCORING_ROWS, SCORING_FLOATS = 128, 2**22
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class FederatedMethod(LightningModule, ABC):
 
     def validation_step(self, rows: np.ndarray, *_: object) -> Tensor:
         """The predicted class of each row."""
-        size = max(1, min(512, SCORING_FLOATS // math.prod(self.inputs.shape)))
+        size = max(1, min(SCORING_ROWS, SCORING_FLOATS // math.prod(self.inputs.shape)))
         parts = np.split(rows, range(size, len(rows), size))
         return torch.cat([self.scores(part).argmax(dim=1) for part in parts])
 

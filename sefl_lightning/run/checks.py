@@ -89,6 +89,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "seed": whole(0),
         "rotation": NOT_NEGATIVE,
         "flip": FLAG,
+        "keep_every": whole(1, 30),
     },
     "partition": {
         "alpha spread": POSITIVE,

@@ -30,6 +30,8 @@ def main() -> None:
     # Hydra would print its own traceback. This makes it raise instead.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     typed = [word for word in sys.argv[1:] if "=" in word and not word.startswith("-")]
+    # Hydra's parser fails on a flag such as -m between two overrides.
+    sys.argv[1:] = [word for word in sys.argv[1:] if word not in typed] + typed
 
     @hydra.main(str(config_folder("conf")), "config", version_base="1.3")
     def train(config: DictConfig) -> None:

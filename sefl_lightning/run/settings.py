@@ -132,5 +132,13 @@ def _target(component: Config) -> Callable[..., Any]:
 
 
 def _accepted(target: Callable[..., Any], values: Config) -> Config:
+    names = _parameters(target)
+    return {key: value for key, value in values.items() if key in names}
+
+
+def _parameters(target: Callable[..., Any]) -> set[str]:
+    """A class that takes **options is taken to pass them to its parent."""
     parameters = inspect.signature(target).parameters
-    return {key: value for key, value in values.items() if key in parameters}
+    passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    inherited = _parameters(target.__mro__[1]) if passes_on and inspect.isclass(target) else set()
+    return set(parameters) | inherited
