@@ -33,7 +33,9 @@ class Hardware(Stateful):
         self.memory_bytes = np.full(self.vehicles, np.inf)
         if self.memory_gib is not None:
             self.memory_bytes = np.interp(memory, (0, 1), self.memory_gib) * 2**30
-        self._first_charge = np.interp(charge, (0, 1), self.charge)
+        self._first_joules = np.full(self.vehicles, np.inf)
+        if self.battery_joules is not None:
+            self._first_joules = np.interp(charge, (0, 1), self.charge) * self.battery_joules
         self.vehicle_joules = np.zeros(self.vehicles)
         self.infrastructure_joules = 0.0
 
@@ -42,7 +44,8 @@ class Hardware(Stateful):
         """The fraction of each battery that is left."""
         if self.battery_joules is None:
             return np.ones(self.vehicles)
-        return (self._first_charge - self.vehicle_joules / self.battery_joules).clip(0)
+        # Subtracting in joules leaves a flat battery at exactly 0.
+        return (self._first_joules - self.vehicle_joules) / self.battery_joules
 
     def drain(
         self, vehicles: np.ndarray, flops: np.ndarray, radio_joules: np.ndarray
@@ -50,9 +53,7 @@ class Hardware(Stateful):
         """Charge vehicles for their work, and say which of them ran flat before it was done."""
         used = self.vehicle_joules[vehicles] + radio_joules
         used += self._compute_joules(flops, self.flops_rate[vehicles])
-        capacity = np.full(len(vehicles), np.inf)
-        if self.battery_joules is not None:
-            capacity = self._first_charge[vehicles] * self.battery_joules
+        capacity = self._first_joules[vehicles]
         self.vehicle_joules[vehicles] = np.minimum(used, capacity)
         return used > capacity
 

@@ -13,6 +13,8 @@ from sefl_lightning.network.topology import Star
 from sefl_lightning.stateful import Stateful
 
 IDLE_SECONDS = 1.0
+# How often a vehicle's coverage is checked until its upload ends, and at most how many times.
+CHECK_SECONDS, MAX_CHECKS = 5.0, 64
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,8 @@ class Network(Stateful):
     def __init__(
         self, mobility: Mobility, topology: Star, channel: Channel, hardware: Hardware
     ) -> None:
-        self.mobility, self.topology, self.channel, self.hardware = (
-            mobility,
-            topology,
-            channel,
-            hardware,
-        )
+        self.mobility, self.topology = mobility, topology
+        self.channel, self.hardware = channel, hardware
         self.ledger = Ledger()
         self.seconds = 0.0
         self.compute_seconds = 0.0
@@ -68,34 +66,34 @@ class Network(Stateful):
     def carry(
         self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
     ) -> np.ndarray:
-        """Move `sizes` bytes between each of `cohort` and its station, with no deadline and no loss.
+        """Move `sizes` bytes between each of `cohort` and its station, never late or lost.
 
-        Returns the seconds that each takes.
+        Returns the seconds that each takes. Only those with bytes to move share the air.
         """
-        links = self.channel.links(scene, cohort)
-        seconds = sizes / (links.uplink_rate if up else links.downlink_rate)
         moves = sizes > 0
-        vehicles, stations = cohort[moves], self.topology.nodes(scene.station[cohort[moves]])
+        vehicles, sizes = cohort[moves], sizes[moves]
+        links = self.channel.links(scene, vehicles)
+        seconds = sizes / (links.uplink_rate if up else links.downlink_rate)
+        stations = self.topology.nodes(scene.station[vehicles])
         ends = (vehicles, stations) if up else (stations, vehicles)
-        self.ledger.record(round, *ends, kind, sizes[moves], seconds[moves])
+        self.ledger.record(round, *ends, kind, sizes, seconds)
+        airtime = self.channel.airtime(scene, vehicles, sizes, seconds, up)
         if up:
-            self.hardware.drain(
-                cohort, np.zeros(len(cohort)), seconds * self.channel.transmit_watts
-            )
+            joules = airtime * self.channel.transmit_watts
+            self.hardware.drain(vehicles, np.zeros(len(vehicles)), joules)
         else:
-            self._transmit_from_infrastructure(seconds)
-        return seconds
+            self._transmit_from_infrastructure(airtime)
+        return _zero_elsewhere(seconds, moves)
 
     def exchange(
         self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
     ) -> np.ndarray:
-        """As `carry`, but between each vehicle and the server, over the backhaul if there is one."""
+        """As `carry`, but between each vehicle and the server, over any backhaul."""
         stations = np.arange(len(scene.alive))
         by_station = np.bincount(scene.station[cohort], sizes, len(stations)).astype(int)
         wired = self.backhaul(round, stations, SERVER, kind, by_station, to_node=up)
-        return self.carry(round, scene, cohort, kind, sizes, up) + wired[scene.station[cohort]] * (
-            sizes > 0
-        )
+        on_air = self.carry(round, scene, cohort, kind, sizes, up)
+        return on_air + wired[scene.station[cohort]] * (sizes > 0)
 
     def upload(
         self,
@@ -106,16 +104,15 @@ class Network(Stateful):
         busy_seconds: np.ndarray,
     ) -> Uploads:
         """Each of `cohort` is busy on the air, computes `flops`, then sends `sizes` bytes."""
-        sent = self.channel.transmit(scene, cohort, sizes)
+        sends = sizes > 0
+        sent, airtime = self._transmit(scene, cohort, sizes, sends)
         compute = flops / self.hardware.flops_rate[cohort]
         finish = busy_seconds + compute + sent.transfer_seconds + sent.delay_seconds
-        flat = self.hardware.drain(
-            cohort, flops, sent.transfer_seconds * self.channel.transmit_watts
-        )
+        flat = self.hardware.drain(cohort, flops, airtime * self.channel.transmit_watts)
         start, end = scene.station[cohort], self._station_after(scene, cohort, finish)
         left = end == OUT_OF_RANGE
-        self.events["handovers"] += int(((sizes > 0) & ~left & (end != start)).sum())
-        self.events["left_coverage"] += int(((sizes > 0) & left).sum())
+        self.events["handovers"] += int((sends & ~left & (end != start)).sum())
+        self.events["left_coverage"] += int((sends & left).sum())
         self.events["flat_batteries"] += int(flat.sum())
         staleness = self.channel.staleness(sent.transfer_seconds, sent.delay_seconds)
         return Uploads(
@@ -144,14 +141,30 @@ class Network(Stateful):
     def _transmit_from_infrastructure(self, seconds: np.ndarray) -> None:
         self.hardware.infrastructure_joules += float(seconds.sum()) * self.channel.transmit_watts
 
+    def _transmit(
+        self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray, sends: np.ndarray
+    ) -> tuple[Transmission, np.ndarray]:
+        """With each vehicle's airtime. One that sends nothing takes no share of the air."""
+        senders, sizes = cohort[sends], sizes[sends]
+        sent = self.channel.transmit(scene, senders, sizes)
+        airtime = self.channel.airtime(scene, senders, sizes, sent.transfer_seconds, up=True)
+        columns = {name: _zero_elsewhere(column, sends) for name, column in vars(sent).items()}
+        return Transmission(**columns), _zero_elsewhere(airtime, sends)
+
     def _station_after(self, scene: Scene, cohort: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        """A vehicle keeps its station while that is in range, and then hands over to the nearest."""
-        motion = self.mobility.at(scene.round, scene.seconds + seconds, cohort)
-        own = scene.station[cohort]
-        distance = np.linalg.norm(motion.position - self.topology.positions[own], axis=1)
-        stays = motion.present & (distance <= self.topology.range)
-        return (
-            own
-            if stays.all()
-            else np.where(stays, own, self.topology.associate(motion, scene.alive)[0])
-        )
+        """Each vehicle's station after its `seconds`, or OUT_OF_RANGE if it had none on the way."""
+        most = MAX_CHECKS if np.isfinite(self.topology.range) else 1
+        checks = np.ceil(seconds / CHECK_SECONDS).clip(1, most).astype(int)
+        station = scene.station[cohort]
+        for check in range(1, checks.max(initial=0) + 1):
+            on = np.flatnonzero((check <= checks) & (station != OUT_OF_RANGE))
+            moment = scene.seconds + seconds[on] * (check / checks[on])
+            motion = self.mobility.at(scene.round, moment, cohort[on])
+            station[on] = self.topology.hand_over(motion, station[on], scene.alive)
+        return station
+
+
+def _zero_elsewhere(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    full = np.zeros(len(where), values.dtype)
+    full[where] = values
+    return full

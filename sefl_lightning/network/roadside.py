@@ -50,10 +50,11 @@ class RoadsideUnits(Star):
                 count = max(1, round(self.vehicles * self.share / (1 - self.share)))
             self.positions = spread_over(self.mobility.sites, count)
         self._distances = cdist(self.positions, self.positions)
+        last = len(self.positions) - 1
         for station, *_ in self.failures:
             require(
-                station < len(self.positions),
-                f"topology.failures names unit {station}, but they run from 0 to {len(self.positions) - 1}.",
+                station <= last,
+                f"topology.failures names unit {station}, but they run from 0 to {last}.",
             )
 
     def alive(self, round: int) -> np.ndarray:

@@ -45,8 +45,23 @@ class Star:
 
     def associate(self, motion: Motion, alive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each vehicle's nearest working station if that is in range, and its distance."""
-        distance, nearest = KDTree(self.positions[alive]).query(motion.position)
-        in_range = motion.present & np.isfinite(distance) & (distance <= self.range)
+        return self._nearest(motion.position, motion.present, alive)
+
+    def hand_over(self, motion: Motion, station: np.ndarray, alive: np.ndarray) -> np.ndarray:
+        """A vehicle keeps its station while that is in range, and then takes the nearest."""
+        distance = np.hypot(*(motion.position - self.positions[station]).T)
+        leaves = ~motion.present | (distance > self.range)
+        station = station.copy()
+        if leaves.any():
+            position, present = motion.position[leaves], motion.present[leaves]
+            station[leaves] = self._nearest(position, present, alive)[0]
+        return station
+
+    def _nearest(
+        self, position: np.ndarray, present: np.ndarray, alive: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        distance, nearest = KDTree(self.positions[alive]).query(position)
+        in_range = present & np.isfinite(distance) & (distance <= self.range)
         station = np.full(len(distance), OUT_OF_RANGE)
         station[in_range] = np.flatnonzero(alive)[nearest[in_range]]
         return station, distance

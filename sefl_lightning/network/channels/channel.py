@@ -25,7 +25,7 @@ class Transmission:
     attempts: np.ndarray
     lost: np.ndarray
     transfer_seconds: np.ndarray
-    """Airtime, over all attempts."""
+    """From the first byte to the last, over all attempts."""
     delay_seconds: np.ndarray
 
 
@@ -47,6 +47,12 @@ class Channel(ABC):
         links = self.links(scene, cohort)
         once, never = np.ones(len(cohort), int), np.zeros(len(cohort), bool)
         return Transmission(once, never, sizes / links.uplink_rate, links.mean_delay)
+
+    def airtime(
+        self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray, seconds: np.ndarray, up: bool
+    ) -> np.ndarray:
+        """For how much of each transfer's `seconds` its sender radiates. By default, all."""
+        return seconds
 
     def peak_rate(self, vehicles: np.ndarray) -> np.ndarray:
         """A rate that these vehicles' uplinks never exceed."""

@@ -12,7 +12,7 @@ class Recurrence:
     """Keeps every CHUNK-th state and a few whole chunks, so long runs stay small."""
 
     def __init__(self, first: np.ndarray, advance: Callable[[np.ndarray, int], np.ndarray]) -> None:
-        """A state has a row for each vehicle. `advance(state, k)` makes state k from state k - 1."""
+        """A state has a row for each vehicle. `advance(state, k)` turns state k - 1 into k."""
         self._starts = [first]
         self._advance = advance
         self._chunk = lru_cache(maxsize=8)(self._unroll)
