@@ -2,11 +2,17 @@
 
 import csv
 import io
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TextIO
 
 from sefl_lightning.errors import InputError, require
 
 SEPARATORS = ",;\t|"
+MAX_TITLE_ROWS = 1000
+AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def read_table(content: bytes, name: str, required: Sequence[str]) -> list[dict[str, str]]:
@@ -14,36 +20,65 @@ def read_table(content: bytes, name: str, required: Sequence[str]) -> list[dict[
 
     A required column may list alternatives, as in "path|filename". Rows use the first name.
     """
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
     first_name = {alias: column.split("|")[0] for column in required for alias in column.split("|")}
-    for separator in SEPARATORS:
-        lines = _cells(text, separator, name)
-        for position, cells in enumerate(lines):
-            header = [first_name.get(cell.lower(), cell.lower()) for cell in cells]
-            if set(header) >= set(first_name.values()):
-                for column in set(first_name.values()):
-                    require(
-                        header.count(column) == 1, f"{name} has two {column} columns. Keep one."
-                    )
-                return [_row(header, row, name) for row in lines[position + 1 :] if row != cells]
+
+    def renamed(header: list[str]) -> list[str]:
+        return [first_name.get(cell, cell) for cell in header]
+
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     columns = ", ".join(column.replace("|", " or ") for column in required)
+    needed = set(first_name.values())
+    header, rows = stream_table(text, name, columns, lambda cells: set(renamed(cells)) >= needed)
+    header = renamed(header)
+    for column in needed:
+        require(header.count(column) == 1, f"{name} has two {column} columns. Keep one.")
+    return [dict(zip(header, row + [""] * len(header), strict=False)) for row in rows]
+
+
+def stream_table(
+    text: TextIO, name: str, columns: str, is_header: Callable[[list[str]], bool]
+) -> tuple[list[str], Iterator[list[str]]]:
+    """The header in lower case, and the rows under it. `columns` describes it for the error."""
+    for separator in SEPARATORS:
+        text.seek(0)
+        lines = _cells(text, separator, name)
+        for cells in islice(lines, MAX_TITLE_ROWS):
+            if is_header(header := [cell.lower() for cell in cells]):
+                return header, _rows(lines, cells, name)
     raise InputError(f"{name} has no header with the columns {columns}. Add that line.")
 
 
-def _cells(text: str, separator: str, name: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def parse_number(cell: str | float, name: str) -> float:
+    """With a decimal point or a decimal comma."""
+    if isinstance(cell, str) and "," in cell:
+        require(
+            not AMBIGUOUS_NUMBER.fullmatch(cell),
+            f"In {name}, the comma in {cell} may mark decimals or thousands. Write it without one.",
+        )
     try:
-        return [cells for row in reader if any(cells := [cell.strip() for cell in row])]
+        if math.isfinite(value := float(cell.replace(",", ".") if isinstance(cell, str) else cell)):
+            return value
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{name} has {cell!r} where a number belongs. Write a plain number.")
+
+
+def _cells(text: TextIO, separator: str, name: str) -> Iterator[list[str]]:
+    try:
+        for row in csv.reader(text, delimiter=separator, skipinitialspace=True):
+            if any(cells := [cell.strip() for cell in row]):
+                yield cells
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise InputError(f"{name} is not a CSV file ({error}). Save it as CSV UTF-8.") from None
 
 
-def _row(header: list[str], cells: list[str], name: str) -> dict[str, str]:
-    if any(cells[len(header) :]):
-        raise InputError(
-            f"{name} has more cells than columns in the row {cells}. Correct that row."
-        )
-    return dict(zip(header, cells + [""] * len(header), strict=False))
+def _rows(lines: Iterator[list[str]], header: list[str], name: str) -> Iterator[list[str]]:
+    for cells in lines:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{name} has more cells than columns in the row {cells}. Correct that row."
+            )
+        if cells != header:
+            yield cells

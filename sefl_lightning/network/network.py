@@ -1,5 +1,6 @@
 """Mobility, topology, channel and hardware, joined by one clock and one ledger."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from sefl_lightning.network.scene import OUT_OF_RANGE, Scene
 from sefl_lightning.network.topology import Star
 from sefl_lightning.stateful import Stateful
 
+log = logging.getLogger(__name__)
 IDLE_SECONDS = 1.0
 # How often a vehicle's coverage is checked until its upload ends, and at most how many times.
 CHECK_SECONDS, MAX_CHECKS = 5.0, 64
@@ -42,6 +44,7 @@ class Network(Stateful):
         self.compute_seconds = 0.0
         """The part of `seconds` that was spent computing."""
         self.events = {"handovers": 0, "left_coverage": 0, "flat_batteries": 0}
+        self._outlasted_trace = False
 
     def advance(self, seconds: float, computing: float = 0.0) -> None:
         self.seconds += float(seconds)
@@ -133,7 +136,8 @@ class Network(Stateful):
         moves = (nodes != node) & (sizes > 0)
         transfer, latency = self.topology.backhaul(stations, node, sizes)
         seconds = (transfer + latency) * moves
-        ends = (nodes[moves], node) if to_node else (node, nodes[moves])
+        far, near = nodes[moves], np.array(node)
+        ends = (far, near) if to_node else (near, far)
         self.ledger.record(round, *ends, kind, sizes[moves], seconds[moves])
         self._transmit_from_infrastructure(transfer[moves])
         return seconds
@@ -159,9 +163,20 @@ class Network(Stateful):
         for check in range(1, checks.max(initial=0) + 1):
             on = np.flatnonzero((check <= checks) & (station != OUT_OF_RANGE))
             moment = scene.seconds + seconds[on] * (check / checks[on])
-            motion = self.mobility.at(scene.round, moment, cohort[on])
+            motion = self.mobility.at(scene.round, self._within_trace(moment), cohort[on])
             station[on] = self.topology.hand_over(motion, station[on], scene.alive)
         return station
+
+    def _within_trace(self, seconds: np.ndarray) -> np.ndarray:
+        """A late upload may outlast a trace whose end the run's own clock never reaches."""
+        last = self.mobility.last_second
+        if not self._outlasted_trace and (seconds > last).any():
+            self._outlasted_trace = True
+            log.warning(
+                f"Some uploads end after the trace's {last:g} s, so their coverage is checked "
+                "only until then. A longer trace would show whether they arrive."
+            )
+        return np.minimum(seconds, last)
 
 
 def _zero_elsewhere(values: np.ndarray, where: np.ndarray) -> np.ndarray:

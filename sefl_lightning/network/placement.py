@@ -1,17 +1,14 @@
 """Where roadside units stand."""
 
-import math
-import re
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.tables import read_table
+from sefl_lightning.errors import require
+from sefl_lightning.tables import parse_number, read_table
 
 LLOYD_STEPS = 20
-AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def spread_over(sites: np.ndarray, count: int) -> np.ndarray:
@@ -40,17 +37,10 @@ def read_positions(path: Path) -> np.ndarray:
     )
     rows = read_table(path.read_bytes(), str(path), ["x", "y"])
     require(rows, f"{path} lists no roadside units. Add a row for each.")
-    return np.array([[_metres(row[axis], path) for axis in "xy"] for row in rows])
-
-
-def _metres(text: str, path: Path) -> float:
+    positions = np.array([[parse_number(row[axis], str(path)) for axis in "xy"] for row in rows])
+    on_globe = (np.abs(positions) <= 180).all()
     require(
-        not AMBIGUOUS_NUMBER.fullmatch(text),
-        f"In {path}, the comma in {text} may mark decimals or thousands. Write it without one.",
+        not (on_globe and 0 < np.ptp(positions, axis=0).max() < 1),
+        f"{path} puts every unit within 1 m, so it seems to be in degrees. Use the map's metres.",
     )
-    try:
-        if math.isfinite(value := float(text.replace(",", "."))):
-            return value
-    except ValueError:
-        pass
-    raise InputError(f"{path} has {text!r} for a position. Write metres as a plain number.")
+    return positions

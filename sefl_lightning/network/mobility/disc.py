@@ -9,6 +9,8 @@ from sefl_lightning.randomness import keyed_rng
 class Redrawn:
     """Position and speed are drawn anew each round."""
 
+    last_second = np.inf
+
     def __init__(self, vehicles: int, seed: int, radius: float, speed: tuple[float, float]) -> None:
         self._vehicles, self._seed, self._radius, self._speed = vehicles, seed, radius, speed
         self.roads = np.empty((0, 4))

@@ -15,6 +15,8 @@ SITES_A_BLOCK = 10
 class Grid:
     """A vehicle keeps easing towards a new random speed, and turns at random, never back."""
 
+    last_second = np.inf
+
     def __init__(
         self,
         vehicles: int,

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from sefl_lightning.errors import require
+
 ROUTE_MOMENTS = 60
 
 
@@ -31,6 +33,8 @@ class Mobility(Protocol):
     """The length of the roads, where it is known."""
     sites: np.ndarray
     """Points (x, y) spread over where vehicles can be. Stations stand on some of them."""
+    last_second: float
+    """The last time that `at` can be asked about. Infinite, but for a trace."""
 
     def at(self, round: int, seconds: np.ndarray, vehicles: np.ndarray) -> Motion:
         """Each of `vehicles` at its own time on the simulated clock.
@@ -41,6 +45,11 @@ class Mobility(Protocol):
 
 def routes(mobility: Mobility, vehicles: int, seconds: float) -> np.ndarray:
     """Positions (vehicles, moments, 2) over the first `seconds`, NaN while off the map."""
+    require(
+        seconds <= mobility.last_second,
+        f"partition.horizon={seconds} is longer than the trace's {mobility.last_second:g} s. "
+        "Lower it, or make a longer trace.",
+    )
     everyone, positions = np.arange(vehicles), []
     for moment in np.linspace(0, seconds, ROUTE_MOMENTS):
         motion = mobility.at(1, np.full(vehicles, moment), everyone)
