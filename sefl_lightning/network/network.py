@@ -136,9 +136,8 @@ class Network(Stateful):
         moves = (nodes != node) & (sizes > 0)
         transfer, latency = self.topology.backhaul(stations, node, sizes)
         seconds = (transfer + latency) * moves
-        far, near = nodes[moves], np.array(node)
-        ends = (far, near) if to_node else (near, far)
-        self.ledger.record(round, *ends, kind, sizes[moves], seconds[moves])
+        sender, receiver = (nodes[moves], node) if to_node else (node, nodes[moves])
+        self.ledger.record(round, sender, receiver, kind, sizes[moves], seconds[moves])
         self._transmit_from_infrastructure(transfer[moves])
         return seconds
 
