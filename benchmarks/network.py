@@ -1,0 +1,78 @@
+"""Milliseconds a round for the network alone, on each channel: python benchmarks/network.py"""
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+from omegaconf import OmegaConf
+
+from sefl_lightning.network.hardware import Hardware
+from sefl_lightning.network.network import Network
+from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.run.resolvers import config_folder
+from sefl_lightning.run.settings import build
+
+CHANNELS = ("ideal", "vehicular", "wave", "radio")
+# The MNIST network of experiment=flexible_paper, and about one epoch of it on a shard.
+MODEL_BYTES, FLOPS = 21_840 * 4, 1e9
+
+
+def network_for(channel: str, vehicles: int, stations: int) -> Network:
+    folder, fleet = config_folder("conf"), {"vehicles": vehicles, "seed": 0}
+    config: Any = OmegaConf.load(folder / "config.yaml")
+
+    def component(group: str, option: str, **keys: Any) -> Any:
+        config[group].merge_with(
+            OmegaConf.load(folder / group / f"{option}.yaml"), {"name": option}
+        )
+        return build(OmegaConf.to_object(config[group]) | keys, **fleet)
+
+    mobility = component("mobility", "grid")
+    topology = component("topology", "rsu", mobility=mobility, stations=stations, aggregator="rsu")
+    hardware = Hardware(**fleet, **config.hardware)
+    return Network(mobility, topology, component("channel", channel), hardware)
+
+
+def play_round(network: Network, round: int, share: float) -> int:
+    """Returns the size of the cohort."""
+    scene = network.scene(round, network.seconds)
+    rank = keyed_rng(0, "selection", round).random(len(scene.station))
+    cohort = np.flatnonzero(scene.in_range & (rank < share))
+    sizes = np.full(len(cohort), MODEL_BYTES)
+    busy = network.carry(round, scene, cohort, "model", sizes, up=False)
+    uploads = network.upload(scene, cohort, sizes, np.full(len(cohort), FLOPS), busy)
+    receivers = network.topology.nodes(uploads.station)
+    on_air, seconds = sizes * uploads.sent.attempts, uploads.sent.transfer_seconds
+    network.ledger.record(round, cohort, receivers, "model", on_air, seconds, "on_time")
+    network.advance(uploads.finish_seconds.max(initial=network.idle_seconds))
+
+    clients = scene.count_by_station(cohort)
+    node = network.topology.choose_aggregator(scene.alive, clients, MODEL_BYTES).node
+    stations = np.flatnonzero(scene.alive)
+    for to_node in (True, False):
+        sizes = np.full(len(stations), MODEL_BYTES)
+        network.advance(network.backhaul(round, stations, node, "model", sizes, to_node).max())
+    return len(cohort)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vehicles", type=int, default=10_000)
+    parser.add_argument("--stations", type=int, default=100)
+    parser.add_argument("--share", type=float, default=0.4, help="of the vehicles in range")
+    parser.add_argument("--rounds", type=int, default=100)
+    options = parser.parse_args()
+    print("channel,cohort,simulated_seconds_a_round,cpu_ms_a_round,wall_ms_a_round")
+    for channel in CHANNELS:
+        network = network_for(channel, options.vehicles, options.stations)
+        rounds = range(1, options.rounds + 1)
+        cpu, wall = time.process_time(), time.perf_counter()
+        cohort = sum(play_round(network, round, options.share) for round in rounds)
+        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+        means = np.array([cohort, network.seconds, cpu * 1000, wall * 1000]) / options.rounds
+        print(channel, *(f"{mean:.1f}" for mean in means), sep=",")
+
+
+if __name__ == "__main__":
+    main()
