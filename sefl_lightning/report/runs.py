@@ -1,0 +1,166 @@
+"""Finding run folders and reading their files."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sefl_lightning.errors import InputError, require
+
+FORMAT_VERSION = 1
+SCORES = ("accuracy", "macro_f1", "macro_precision", "macro_recall")
+TOTALS = (
+    *("uplink_bytes", "downlink_bytes", "backhaul_bytes", "simulated_seconds", "compute_seconds"),
+    *("communication_seconds", "energy_joules", "local_steps", "global_rounds"),
+)
+FATES = ("on_time", "late", "dropped", "lost", "diverged")
+FIELDS: dict[str, Any] = {
+    **dict.fromkeys((*SCORES, *TOTALS, "setup_bytes"), int | float),
+    **dict.fromkeys(("method", "encoder", "data", "split", "config_hash"), str),
+    **dict.fromkeys(("seed", "rounds", "train_samples", "test_samples"), int),
+    "settings": dict,
+    "messages": dict,
+    "classes": list,
+}
+# The columns that the report reads. Only those marked float may have empty numbers.
+COLUMNS: dict[str, dict[str, type]] = {
+    "rounds": {"round": int, "aggregator": str, "stations_down": str}
+    | dict.fromkeys((*(f"test_{score}" for score in SCORES), *TOTALS), float),
+    "messages": {"round": int, "sender": str, "fate": str},
+    "partition": dict.fromkeys(("vehicle", "label", "samples"), int),
+    "confusion": dict.fromkeys(("label", "predicted", "samples"), int),
+    "vehicles": {"val_accuracy": float},
+    "stations": {"station": int, "x": float, "y": float, "range": float},
+    "roads": dict.fromkeys(("x1", "y1", "x2", "y2"), float),
+    "positions": dict.fromkeys(("round", "x", "y", "station", "selected"), int),
+}
+
+
+@dataclass(eq=False)
+class Run:
+    folder: Path
+    result: dict[str, Any]
+
+    @property
+    def seed(self) -> int:
+        return self.result["seed"]
+
+    def table(self, name: str, rows: int | None = None) -> pd.DataFrame:
+        path = self.folder / f"{name}.csv"
+        try:
+            table = pd.read_csv(path, dtype=COLUMNS[name], nrows=rows)
+        except FileNotFoundError:
+            raise _damaged(path, "missing") from None
+        except ValueError:
+            raise _damaged(path) from None
+        if missing := COLUMNS[name].keys() - set(table):
+            raise _damaged(path, f"without its column {min(missing)}")
+        return table
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        # A run that is being lengthened has further rows, the last perhaps half written.
+        count = self.result["rounds"]
+        table = self.table("rounds", rows=count)
+        if (
+            table["round"].tolist() != list(range(1, count + 1))
+            or table[list(TOTALS)].isna().any(axis=None)
+            or pd.isna(table["test_accuracy"].iloc[-1])
+        ):
+            raise _damaged(self.folder / "rounds.csv", f"short of its {count} rounds")
+        traffic = table["uplink_bytes"] + table["downlink_bytes"]
+        return table.assign(traffic_bytes=traffic)
+
+    @cached_property
+    def confusion(self) -> pd.DataFrame:
+        return self._counts("confusion", self.result["test_samples"])
+
+    @cached_property
+    def partition(self) -> pd.DataFrame:
+        return self._counts("partition", None)
+
+    def _counts(self, name: str, total: int | None) -> pd.DataFrame:
+        table = self.table(name)
+        labels = table[[column for column in ("label", "predicted") if column in table]]
+        known = labels.isin(range(len(self.result["classes"]))).all(axis=None)
+        if table.empty or not known or total not in (None, table["samples"].sum()):
+            raise _damaged(self.folder / f"{name}.csv")
+        return table
+
+
+@dataclass
+class Found:
+    runs: list[Run] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What was left out, and why."""
+
+
+def find_runs(roots: Iterable[str | Path]) -> Found:
+    """Every finished run under the folders, each setting and seed once."""
+    folders = [Path(root).expanduser() for root in roots]
+    found = Found()
+    first: dict[tuple[str, int], Run] = {}
+    for folder in _run_folders(folders):
+        if not (folder / "result.json").exists():
+            found.notes.append(f"Skipped {folder}: it has not finished.")
+            continue
+        run = Run(folder, _read_result(folder / "result.json"))
+        kept = first.setdefault((run.result["config_hash"], run.seed), run)
+        if kept is run:
+            found.runs.append(run)
+            continue
+        note = f"Skipped {folder}: it repeats the setting and seed of {kept.folder}."
+        if (own := run.result["accuracy"]) != (other := kept.result["accuracy"]):
+            note += f" Their accuracies differ: {own:.4%} here, {other:.4%} there."
+        found.notes.append(note)
+    cure = (
+        f"{len(found.notes)} unfinished: let them finish, or resume them."
+        if found.notes
+        else "Name a folder that sefl-train wrote to, such as outputs."
+    )
+    require(found.runs, f"No finished run under {', '.join(map(str, folders))}. {cure}")
+    return found
+
+
+def _run_folders(roots: list[Path]) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    seen: set[Path] = set()
+    for root in roots:
+        require(root.is_dir(), f"{root} is not a folder. Name the folder of a run or a sweep.")
+        for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+            if (real := Path(folder).resolve()) in seen:
+                subfolders.clear()
+                continue
+            seen.add(real)
+            subfolders.sort()
+            if "result.json" in files or "run.json" in files:
+                yield Path(folder)
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        result = json.loads(path.read_bytes(), parse_constant=refuse)
+        later = result["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(path, "corrupt or not ours") from None
+    require(not later, f"{path} is from a later release of sefl-lightning. Upgrade it.")
+    for name, kind in FIELDS.items():
+        if not isinstance(result.get(name), kind):
+            raise _damaged(path, f"without a valid {name}")
+    if result["rounds"] < 1 or not all(isinstance(result["messages"].get(f), int) for f in FATES):
+        raise _damaged(path)
+    return result
+
+
+def _damaged(path: Path, fault: str = "corrupt") -> InputError:
+    return InputError(f"{path} is {fault}. Restore it, or move its folder away and run it again.")

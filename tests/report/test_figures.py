@@ -1,0 +1,157 @@
+import itertools
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from sefl_lightning.report.build import kinds_of
+
+T_ONE_DEGREE = np.tan(np.pi * 0.475)  # Student's t with one degree of freedom is Cauchy.
+
+
+def lines(axes):
+    return [container.lines[0].get_ydata().astype(float).tolist() for container in axes.containers]
+
+
+def bars(axes):
+    return [patch.get_height() for patch in axes.patches]
+
+
+def ticks(axes):
+    return [label.get_text() for label in axes.get_xticklabels()]
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.legends[0].texts]
+
+
+def test_nothing_is_drawn_against_a_key_that_does_not_vary(add_run, study):
+    add_run(seed=0, curve=[0.5])
+    add_run(seed=1, curve=[0.5])
+    names = [kind.name for kind in kinds_of(study(), [0.8])]
+    assert not [name for name in names if "-by-" in name or "-against-" in name]
+
+
+def test_accuracy_by_alpha(add_run, made):
+    for (method, base), threshold, alpha, seed in itertools.product(
+        {"tfl": 0.3, "sefl": 0.6}.items(), (1, 0.3), (1, 0.05), (0, 1)
+    ):
+        score = base + 0.1 * threshold + 0.2 * alpha + 0.02 * seed
+        add_run(method, seed, [score], {"channel.threshold": threshold, "partition.alpha": alpha})
+    add_run("hfl")  # Its partition has no α.
+    (figure,) = made("accuracy-by-alpha")
+    tight, loose = figure.axes
+    assert legend(figure) == ["SeFL", "TFL"]
+    assert (tight.get_title(), ticks(tight)) == ("threshold 0.3 s", ["0.05", "1"])
+    assert lines(tight) == [approx([65, 84]), approx([35, 54])]
+    assert lines(loose) == [approx([72, 91]), approx([42, 61])]
+    interval = tight.containers[0].lines[2][0].get_segments()[0][:, 1]
+    assert interval == approx([65 - T_ONE_DEGREE, 65 + T_ONE_DEGREE])
+
+
+@pytest.mark.parametrize(
+    "further",
+    [
+        {"data.split": "random"},
+        {"data.root": "0123"},
+        {"encoder.image_size": 64},
+        {"encoder.weights": "4567"},
+        {"policy": "drop"},
+        {"method.standardise": False},
+    ],
+)
+def test_a_line_never_joins_runs_that_differ_in_a_further_key(add_run, made, further):
+    add_run(curve=[0.1], keys={"channel.threshold": 0.3})
+    add_run(curve=[0.8], keys={"channel.threshold": 1} | further)
+    assert not made("accuracy-by-threshold")
+    add_run(curve=[0.2], keys={"channel.threshold": 1})
+    add_run(curve=[0.7], keys={"channel.threshold": 0.3} | further)
+    drawn = [line for figure in made("accuracy-by-threshold") for line in lines(figure.axes[0])]
+    assert sorted(drawn) == [approx([10, 20]), approx([70, 80])]
+
+
+def test_no_threshold_stands_after_the_numbers(add_run, made):
+    for threshold, score in ((None, 0.9), (0.3, 0.5)):
+        add_run(curve=[score], keys={"channel.threshold": threshold})
+    (axes,) = made("accuracy-by-threshold")[0].axes
+    assert (ticks(axes), lines(axes)) == (["0.3", "none"], [[50, 90]])
+
+
+def test_costs_by_encoder(add_run, made):
+    for depth, cost in ((101, 4), (18, 1)):
+        add_run(keys={"encoder.name": f"resnet{depth}", "encoder.weights": str(depth)}, cost=cost)
+    traffic, setup = made("traffic-by-encoder")[0].axes
+    compute, communication = made("seconds-by-encoder")[0].axes
+    assert ticks(traffic) == ["resnet18", "resnet101"]
+    assert (bars(traffic), bars(setup)) == ([8, 32], [50, 50])
+    assert (bars(compute), bars(communication)) == ([2, 8], [8, 32])
+
+
+def test_policies_and_loss(add_run, made):
+    add_run(curve=[0.5], keys={"channel.level_loss": [0.5, 0.5]})
+    add_run(curve=[0.75], keys={"channel.level_loss": [0, 0]})
+    add_run(curve=[0.25], keys={"channel.level_loss": [0, 0], "policy": "drop"})
+    (policies,), (loss,) = made("accuracy-by-policy"), made("accuracy-by-loss")
+    assert (ticks(policies.axes[0]), bars(policies.axes[0])) == (["drop", "none"], [25, 75])
+    assert (legend(loss), bars(loss.axes[0])) == (["SeFL (policy=none)"], [75, 50])
+
+
+def test_ablation(add_run, made):
+    options = itertools.product(("random", "resource"), ("cloud", "rsu"))
+    for number, (selection, aggregator) in enumerate(options, 1):
+        keys = {"selection.name": selection, "topology.aggregator": aggregator}
+        add_run("flexible", curve=[number / 8], keys=keys)
+    (figure,) = made("ablation")
+    assert legend(figure) == ["Flexible"]
+    assert ticks(figure.axes[0])[1] == "random\nrsu"
+    assert bars(figure.axes[0]) == [12.5, 25, 37.5, 50]
+
+
+def test_delay_and_energy_by_density(add_run, made):
+    for (vehicles, cost), share in itertools.product({270: 1, 1020: 3}.items(), (0.1, 0.2)):
+        keys = {"vehicles": vehicles, "topology.share": share}
+        add_run("flexible", keys=keys, cost=cost * share, road_km=6)
+    sparse, dense = made("delay-by-density")[0].axes
+    assert (ticks(sparse), dense.get_title()) == (["45", "170"], "RSU share 0.2")
+    assert lines(sparse) + lines(dense) == [approx([1, 3]), approx([2, 6])]
+    assert lines(made("energy-by-density")[0].axes[0]) == [approx([0.7, 2.1])]
+
+
+def test_no_density_without_roads(add_run, made):
+    for vehicles in (5, 10):
+        add_run(keys={"vehicles": vehicles})
+    assert not made("delay-by-density")
+
+
+def test_curves_average_cost_and_score_at_each_scored_round(add_run, made):
+    add_run("flexible", 0, [0.2, None, 0.6], cost=1)
+    add_run("flexible", 1, [0.4, None, 0.8], cost=2)
+    expected = {
+        "rounds": [1, 3],
+        "bytes": [6, 18],
+        "bytes-with-setup": [56, 68],
+        "seconds": [15, 45],
+    }
+    for name, costs in expected.items():
+        (line,) = made(f"accuracy-against-{name}")[0].axes[0].lines
+        assert line.get_xydata().T.tolist() == [costs, approx([30, 70])]
+    finals = [axes.lines[0].get_ydata()[-1] for axes in made("scores-by-round")[0].axes]
+    assert finals == approx([70, 69, 68, 67])
+
+
+def test_a_method_keeps_its_colour_whatever_its_company(add_run, made):
+    def last_colour():
+        return made("accuracy-against-rounds")[0].axes[0].lines[-1].get_color()
+
+    add_run("ftfl")
+    alone = last_colour()
+    add_run("sefl")
+    assert last_colour() == alone
+
+
+@pytest.mark.parametrize("vehicles", [2, 500])
+def test_pictures_of_one_run(add_run, made, vehicles):
+    add_run(keys={"vehicles": vehicles})
+    assert made("confusion")[0].axes[0].images[0].get_array().tolist() == [[25, 75], [12.5, 87.5]]
+    assert made("partition")[0].axes[0].images[0].get_array().tolist() == [[30, None], [None, 50]]
+    assert sorted(legend(*made("timeline"))) == ["Late (1)", "Lost (1)", "On time (2)"]

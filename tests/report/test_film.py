@@ -1,0 +1,19 @@
+import base64
+import struct
+
+import pytest
+
+from sefl_lightning.report.film import Film
+
+
+def test_frames_carry_the_latest_aggregator_and_their_own_failures(add_run, study):
+    add_run("flexible", curve=[0.5] * 6)
+    page = Film(study().settings[0].runs[0]).for_the_page()
+    assert [
+        (frame["round"], frame["aggregator"], frame["chosenIn"], frame["down"])
+        for frame in page["frames"]
+    ] == [(1, None, None, []), (3, "rsu-1", 2, [1]), (5, "rsu-0", 4, [])]
+    (left, bottom), step = page["corner"], page["side"] / 65535
+    packed = struct.iter_unpack("<HHB", base64.b64decode(page["frames"][1]["vehicles"]))
+    vehicles = [(left + x * step, bottom + y * step, state) for x, y, state in packed]
+    assert vehicles == [pytest.approx(one, abs=0.02) for one in ((500, 3, 0), (90, 90, 2))]
