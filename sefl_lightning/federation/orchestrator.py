@@ -7,8 +7,8 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from sefl_lightning.errors import require
+from sefl_lightning.federation import feasibility
 from sefl_lightning.federation.backbone import Backbone
-from sefl_lightning.federation.feasibility import check_fit, typical_sizes
 from sefl_lightning.federation.messages import Link, Message, Visit
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.selection import Candidates, Random
@@ -66,8 +66,7 @@ class Orchestrator(Stateful, Callback):
 
         self._next_scene = self.scene = network.scene(1, 0.0)
         self.working = self.cohort
-        self._fit_threshold()
-        check_fit(network, method, policy, holdings)
+        self._look_ahead()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.round:
@@ -110,10 +109,15 @@ class Orchestrator(Stateful, Callback):
         spent = self.network.ledger.bytes
         return self._budget - spent["uplink"] - spent["downlink"]
 
-    def _fit_threshold(self) -> None:
-        sizes = typical_sizes(self.method, [rows for rows in self.holdings if len(rows)])
-        sharing = self.scene.count_by_station(self._select(self.scene)).max(initial=1)
-        self.network.channel.fit_threshold(float(sizes.mean()), int(sharing))
+    def _look_ahead(self) -> None:
+        """Refuse a run that cannot work, and let the channel fit its threshold to the payload."""
+        network, method, holders = self.network, self.method, np.flatnonzero(self._row_counts)
+        feasibility.check_method(network, method, holders)
+        scene, cohort = feasibility.first_cohort(network, holders, self._select, method.task.rounds)
+        sizes = feasibility.typical_sizes(method, [self.holdings[holder] for holder in holders])
+        network.channel.fit_threshold(float(sizes.mean()), int(scene.sharing(cohort).max()))
+        if not method.quorum:
+            feasibility.check_deadline(network, self._policy, holders, sizes, method.task.rounds)
 
     def _available(self, scene: Scene) -> np.ndarray:
         charged = self.network.hardware.charge_left > 0

@@ -21,7 +21,7 @@ def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = N
     network = torchvision.models.get_model(name)
     network.fc = nn.Identity()
     if pretrained:
-        _load(network, name, Path(weights).expanduser() if weights else _published_weights(name))
+        _load(network, name, Path(weights).expanduser() if weights else published_weights(name))
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         # Pooling before the ReLU gives the same output for a quarter of the ReLU's work.
         (part, getattr(network, part))
@@ -35,7 +35,7 @@ def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = N
     return Encoder(nn.Sequential(layers), preprocessing, pretrained, last_block)
 
 
-def _published_weights(name: str) -> Path:
+def published_weights(name: str) -> Path:
     repository = f"timm/{name}.tv_in1k"
     cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
     if isinstance(cached, str):

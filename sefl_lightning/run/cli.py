@@ -39,6 +39,7 @@ def main() -> None:
 
     with exit_with_cause():
         try:
+            overrides.refuse_malformed(typed)
             train()
         except (HydraException, OmegaConfBaseException) as error:
             raise _in_plain_words(error) from None
@@ -55,7 +56,8 @@ def _run_or_report(config: DictConfig, typed: list[str]) -> None:
         sys.exit(f"\nInterrupted.{cure}")
     except Exception as error:
         if context.mode != RunMode.MULTIRUN:
-            raise
+            with exit_with_cause():
+                raise
         expected = isinstance(error, InputError | OSError)
         log.error(f"Job {context.job.num} failed: {error}", exc_info=not expected)
         raise InputError(

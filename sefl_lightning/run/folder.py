@@ -60,6 +60,8 @@ class RunFolder:
             raise InputError(
                 f"resume={self.path} holds no run. Point it at a folder with a run.json."
             )
+        if "experiment" in overridden:  # It may set any key, so all of them are compared.
+            return asked
         config = manifest["config"]
         for key in overridden:
             require(

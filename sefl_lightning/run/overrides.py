@@ -7,7 +7,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.errors import InputError, require
 from sefl_lightning.run.checks import RULES
 from sefl_lightning.run.settings import COMPONENTS, Config, flatten
 
@@ -22,6 +22,17 @@ TRAINER_OPTIONS = ("deterministic", "benchmark", "profiler", "detect_anomaly")
 
 def parse(overrides: Iterable[str]) -> list[Override]:
     return OverridesParser.create().parse_overrides(list(overrides))
+
+
+def refuse_malformed(typed: list[str]) -> None:
+    """Hydra has only a traceback for these."""
+    for override in parse(typed):
+        key, value = override.key_or_group, override.value()
+        if key in (*COMPONENTS, "logger", "hardware", "trainer") and not override.is_sweep_override():
+            require(
+                isinstance(value, str) and key not in ("hardware", "trainer"),
+                f"{key} is a group of keys, and cannot be {value}. See --help.",
+            )
 
 
 def unknown_key(key: str) -> InputError:
