@@ -1,6 +1,7 @@
 """sefl-dashboard: a Weights & Biases workspace with the report's comparisons."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,8 @@ def build_workspace(entity: str, project: str, sweep: str | None = None) -> "Wor
     return views.Workspace(
         entity=entity,
         project=project,
-        name=f"sefl-lightning: {sweep}" if sweep else "sefl-lightning",
+        # A view's name may hold no symbols.
+        name=re.sub(r"[^\w.-]+", " ", f"sefl-lightning {sweep or ''}").strip(),
         sections=[
             views.Section(name=name, panels=own, is_open=True) for name, own in sections.items()
         ],

@@ -81,10 +81,10 @@ def save():
 
 def test_it_saves_and_prints_the_address(save, capsys):
     save.return_value.url = "the address"
-    main(["--project", "signs", "--sweep", "fig8"])
+    main(["--project", "signs", "--sweep", "fig8+cpu"])
     (workspace,) = save.call_args.args
     assert (workspace.entity, workspace.project) == ("me", "signs")
-    assert "fig8" in workspace.runset_settings.filters
+    assert "fig8+cpu" in workspace.runset_settings.filters
     assert capsys.readouterr().out == "the address\n"
 
 
