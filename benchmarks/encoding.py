@@ -20,7 +20,12 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from sefl_lightning.data.gtsrb import GTSRB
 from sefl_lightning.models.hardware import keep_freed_memory
 from sefl_lightning.models.inference import FrozenEncoder
-from sefl_lightning.models.resnet import IMAGENET_DEVIATION, IMAGENET_MEAN, published_weights, resnet
+from sefl_lightning.models.resnet import (
+    IMAGENET_DEVIATION,
+    IMAGENET_MEAN,
+    published_weights,
+    resnet,
+)
 
 SIZE, IMAGES_A_TURN = 224, 512
 Encode = Callable[[np.ndarray], np.ndarray]
@@ -59,7 +64,9 @@ def main() -> None:
         rows = np.arange(len(corpus.labels))
         # The paths take turns, so that both meet the same load.
         for turn in np.split(rows, range(IMAGES_A_TURN, len(rows), IMAGES_A_TURN)):
-            batches = np.split(corpus.images.batch(turn, SIZE), range(ours.batch_size, len(turn), ours.batch_size))
+            batches = np.split(
+                corpus.images.batch(turn, SIZE), range(ours.batch_size, len(turn), ours.batch_size)
+            )
             for name, encode in paths.items():
                 start = time.perf_counter()
                 features[name].extend(encode(batch) for batch in batches)
@@ -73,7 +80,9 @@ def main() -> None:
         accuracy = head.fit(x[~test], corpus.labels[~test]).score(x[test], corpus.labels[test])
         print(f"{name:<16}{statistics.median(rates[name]):7.1f} images/s, accuracy {accuracy:.2%}")
     ratios = np.divide(*reversed(rates.values()))
-    print(f"speed-up {np.median(ratios):.2f}x (turns from {ratios.min():.2f} to {ratios.max():.2f})")
+    print(
+        f"speed-up {np.median(ratios):.2f}x (turns from {ratios.min():.2f} to {ratios.max():.2f})"
+    )
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 
 defaults:
   - _self_
-  - data: gtsrb
   - partition: exclusive
+  - data: gtsrb
   - encoder: resnet18
   - optimizer: sgd
   - channel: vehicular
@@ -12,7 +12,7 @@ defaults:
   - mobility: redrawn
   - selection: all
   - logger: wandb
-  # These three come last, so that they can choose options for the groups above.
+  # A YAML can choose options only for the groups above its own.
   - method: sefl
   - experiment: null
   - sweep: null
@@ -42,17 +42,18 @@ method:
   sync_every: 5 # hierfavg, flexible: ε, the edge rounds in a global round
 
 encoder:
-  name: ${hydra:runtime.choices.encoder}
+  name: ${hydra:runtime.choices.encoder} # timm: the model
   image_size: 224
   pretrained: true
   weights: null # a safetensors file to use in place of the download
 
 data:
   name: ${hydra:runtime.choices.data}
-  root: null # a folder or a zip; null downloads
+  root: null # a folder or a zip, or for folder a CSV; null downloads
   url: ""
   split: official # official, random or track
   keep_every: 1 # gtsrb: 6 keeps every sixth frame
+  shrink_to: ${encoder.image_size} # folder: the shorter side at which large images are kept
   val_fraction: 0.2
   seed: 0 # for the split and for the one augmented view of frozen methods
   rotation: 0 # degrees either way
@@ -171,7 +172,7 @@ hydra:
       sefl_lightning:
         level: INFO
   run:
-    dir: ${sefl.or:${resume},outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}}
+    dir: ${sefl.run:${now:%Y-%m-%d}/${now:%H-%M-%S-%f}}
   sweep:
     dir: outputs/${sefl.or:${hydra.runtime.choices.sweep},multirun}
     subdir: ${sefl.job:}

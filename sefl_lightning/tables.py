@@ -15,23 +15,34 @@ MAX_TITLE_ROWS = 1000
 AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-def read_table(content: bytes, name: str, required: Sequence[str]) -> list[dict[str, str]]:
+class MissingHeader(InputError):
+    pass
+
+
+def read_table(
+    content: bytes, name: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> list[dict[str, str]]:
     """The rows under the first line that holds every required column, with lower-case keys.
 
-    A required column may list alternatives, as in "path|filename". Rows use the first name.
+    A column may list alternatives, as in "path|filename". Rows use the first name.
     """
-    first_name = {alias: column.split("|")[0] for column in required for alias in column.split("|")}
+    names = [column.split("|") for column in (*required, *optional)]
+    first_name = {alias: aliases[0] for aliases in names for alias in aliases}
 
     def renamed(header: list[str]) -> list[str]:
-        return [first_name.get(cell, cell) for cell in header]
+        # A column under its first name wins over one under another.
+        return [
+            cell if first_name.get(cell) in header else first_name.get(cell, cell)
+            for cell in header
+        ]
 
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     columns = ", ".join(column.replace("|", " or ") for column in required)
-    needed = set(first_name.values())
+    needed = {column.split("|")[0] for column in required}
     header, rows = stream_table(text, name, columns, lambda cells: set(renamed(cells)) >= needed)
     header = renamed(header)
-    for column in needed:
-        require(header.count(column) == 1, f"{name} has two {column} columns. Keep one.")
+    for column, *_ in names:
+        require(header.count(column) <= 1, f"{name} has two {column} columns. Keep one.")
     return [dict(zip(header, row + [""] * len(header), strict=False)) for row in rows]
 
 
@@ -45,7 +56,7 @@ def stream_table(
         for cells in islice(lines, MAX_TITLE_ROWS):
             if is_header(header := [cell.lower() for cell in cells]):
                 return header, _rows(lines, cells, name)
-    raise InputError(f"{name} has no header with the columns {columns}. Add that line.")
+    raise MissingHeader(f"{name} has no header with the columns {columns}. Add that line.")
 
 
 def parse_number(cell: str | float, name: str) -> float:
@@ -61,6 +72,12 @@ def parse_number(cell: str | float, name: str) -> float:
     except (TypeError, ValueError):
         pass
     raise InputError(f"{name} has {cell!r} where a number belongs. Write a plain number.")
+
+
+def inert(text: str) -> str:
+    """For a CSV that we write: a spreadsheet would run text that starts like a formula."""
+    formula = re.match(r"\s*[=+\-@]", text) and not re.fullmatch(r"[+-][0-9.]+", text)
+    return f"'{text}" if formula else text
 
 
 def _cells(text: TextIO, separator: str, name: str) -> Iterator[list[str]]:

@@ -11,7 +11,7 @@ from lightning.pytorch import LightningDataModule
 
 from sefl_lightning.data.augmentation import Augmentation
 from sefl_lightning.data.download import download_missing
-from sefl_lightning.data.files import File, list_files
+from sefl_lightning.data.files import File, files_and_zips
 from sefl_lightning.data.splits import Corpus, Split, split_corpus
 from sefl_lightning.fingerprint import fingerprint
 
@@ -23,6 +23,9 @@ class ImageDataModule(LightningDataModule, ABC):
 
     checksums: ClassVar[dict[str, str]] = {}
     """The MD5 of each file to download."""
+
+    shrink_to: int | None = None
+    """The shorter side to which larger images are shrunk as they are read."""
 
     def __init__(
         self,
@@ -50,10 +53,10 @@ class ImageDataModule(LightningDataModule, ABC):
 
     def files(self) -> list[File]:
         if self.root is not None:
-            return list_files(Path(str(self.root)).expanduser())
+            return files_and_zips(Path(str(self.root)).expanduser())
         folder = self.cache_dir / "downloads" / type(self).__name__.lower()
         download_missing(self.url, self.checksums, folder)
-        return list_files(folder)
+        return files_and_zips(folder)
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -67,7 +70,8 @@ class ImageDataModule(LightningDataModule, ABC):
     def digest(self) -> str:
         """Tells one copy of a data set from a subset or a relabelled one."""
         corpus = self.corpus
-        return fingerprint(corpus.images.digest, corpus.labels.tolist(), self.split.test.tolist())
+        parts = [corpus.images.digest, corpus.labels.tolist(), self.split.test.tolist()]
+        return fingerprint(*parts, *([corpus.seen_by.tolist()] if corpus.vehicles else []))
 
     def train_dataloader(self) -> list[int]:
         """One step an epoch: the whole round."""

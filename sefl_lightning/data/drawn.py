@@ -27,14 +27,14 @@ class DrawnSigns(ImageDataModule):
         labels = np.tile(np.arange(len(kinds)), TRAIN_PER_CLASS + TEST_PER_CLASS)
         rng = keyed_rng(0, "drawn")
         return Corpus(
-            images=Images.from_array(np.stack([_draw(*kinds[label], rng) for label in labels])),
+            images=Images.from_array(np.stack([_draw(rng, *kinds[label]) for label in labels])),
             labels=labels,
             classes=[" ".join(kind) for kind in kinds],
             official_test=np.arange(len(labels)) >= TRAIN_PER_CLASS * len(kinds),
         )
 
 
-def _draw(colour: str, shape: str, rng: np.random.Generator) -> np.ndarray:
+def _draw(rng: np.random.Generator, colour: str, shape: str) -> np.ndarray:
     image = Image.new("RGB", (SIDE, SIDE), tuple(rng.integers(60, 160, 3).tolist()))
     x, y = SIDE * rng.uniform(0.42, 0.58, 2)
     outline = (x, y, SIDE * rng.uniform(0.3, 0.45))

@@ -1,6 +1,7 @@
 """One view of a data root, be it a folder, a zip or a folder of zips. Nothing is unpacked."""
 
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,6 +12,8 @@ from pathlib import Path
 from sefl_lightning.errors import InputError, require
 
 MAX_FILE_BYTES = 256 * 2**20
+MAX_EXPANSION = 200
+HIDDEN = re.compile(r"/(\.(?!/)|__MACOSX/)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,33 +36,47 @@ class File:
             raise InputError(f"Cannot read {self.name} ({error}). Get a fresh copy.") from None
 
 
-def list_files(root: Path) -> list[File]:
+def visible_files(root: Path) -> list[File]:
+    """All in a folder or a zip, but hidden files and what macOS adds."""
     require(root.exists(), f"data.root={root} does not exist. Point it at a folder or a zip.")
     root = root.absolute()
-    if root.is_file():
-        return list(_in_zip(root))
-    files = list(_in_folder(root))
-    for path in sorted(root.iterdir()):
-        if path.suffix.lower() == ".zip" and not path.name.startswith("."):
-            files.extend(_in_zip(path))
+    files = _in_zip(root) if root.is_file() else _in_folder(root)
+    return [file for file in files if not HIDDEN.search(file.name, len(str(root)))]
+
+
+def files_and_zips(root: Path) -> list[File]:
+    """Also looks into the zips at the top of a folder."""
+    files = visible_files(root)
+    for path in sorted(root.glob("[!.]*.[zZ][iI][pP]")):
+        files.extend(visible_files(path))
     return files
+
+
+def single_file(path: str) -> File:
+    stat = os.stat(path)
+    return File(
+        path.replace(os.sep, "/"), stat.st_size, stat.st_mtime_ns, partial(_read_bytes, path)
+    )
 
 
 def _in_folder(root: Path) -> Iterator[File]:
     visited = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
         real = os.path.realpath(folder)
         if real in visited:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders.sort()
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         for name in sorted(names):
             path = os.path.join(folder, name)
             if os.path.isfile(path):
-                stat = os.stat(path)
-                load = partial(_read_bytes, path)
-                yield File(path.replace(os.sep, "/"), stat.st_size, stat.st_mtime_ns, load)
+                yield single_file(path)
+
+
+def _refuse(error: OSError) -> None:
+    """os.walk would pass over a folder that it may not read, and so lose a class in silence."""
+    raise error
 
 
 def _read_bytes(path: str) -> bytes:
@@ -69,9 +86,19 @@ def _read_bytes(path: str) -> bytes:
 
 def _in_zip(path: Path) -> Iterator[File]:
     try:
-        archive = zipfile.ZipFile(path)
+        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
     except zipfile.BadZipFile:
         raise InputError(f"{path} is not a whole zip file. Get a fresh copy.") from None
+    except UnicodeDecodeError:
+        raise InputError(
+            f"The names in {path} are not UTF-8. Unpack it, and use the folder."
+        ) from None
+    unpacked = sum(entry.file_size for entry in archive.infolist())
+    require(
+        unpacked <= max(2**30, MAX_EXPANSION * path.stat().st_size),
+        f"{path} unpacks to over {MAX_EXPANSION} times its size. "
+        "If that is right, unpack it, and use the folder.",
+    )
     for entry in archive.infolist():
         if not entry.is_dir():
             name = path.as_posix() + "/" + entry.filename.replace("\\", "/")

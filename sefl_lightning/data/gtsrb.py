@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.data.decoding import decoded_images
 from sefl_lightning.data.files import File
+from sefl_lightning.data.image_cache import decoded_images
 from sefl_lightning.data.splits import Corpus
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.tables import read_table

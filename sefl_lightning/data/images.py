@@ -1,19 +1,22 @@
 """Decoded images of any size, in one flat array."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
 from sefl_lightning.data.augmentation import augment
+from sefl_lightning.mapped import MappedFile
 
 
 class Images:
     """Pixels are loaded on first use, so a run with cached features never touches them."""
 
-    def __init__(self, shapes: np.ndarray, digest: str, load: Callable[[], np.ndarray]) -> None:
+    def __init__(
+        self, shapes: np.ndarray, digest: str, load: Callable[[], np.ndarray | MappedFile]
+    ) -> None:
         self.shapes = shapes
         """(height, width, channels) of each image. All have the same channels, 1 or 3."""
         self.digest = digest
@@ -28,18 +31,24 @@ class Images:
         """From uint8 pixels of shape (images, height, width, channels)."""
         pixels = np.ascontiguousarray(array).reshape(-1)
         shapes = np.tile(array.shape[1:], (len(array), 1))
-        return cls(shapes, content_digest(shapes, pixels), lambda: pixels)
+        return cls(shapes, content_digest(shapes, [pixels.data]), lambda: pixels)
 
     def __len__(self) -> int:
         return len(self.shapes)
 
     @cached_property
-    def _pixels(self) -> np.ndarray:
+    def _source(self) -> np.ndarray | MappedFile:
         return self._load()
+
+    @cached_property
+    def _pixels(self) -> np.ndarray:
+        return self._source.content if isinstance(self._source, MappedFile) else self._source
 
     def batch(self, rows: np.ndarray, size: int, views: np.ndarray | None = None) -> np.ndarray:
         """uint8 (rows, size, size, channels). `views` are rows from `Augmentation.draw`."""
         shape = (size, size, self.channels)
+        if isinstance(self._source, MappedFile):
+            self._source.note_read(len(rows), int(self.shapes[rows].prod(axis=1).sum()))
         if views is None and self._one_shape and tuple(self.shapes[0]) == shape:
             return self._pixels.reshape(-1, *shape)[rows]
         batch = np.empty((len(rows), *shape), np.uint8)
@@ -60,7 +69,8 @@ def resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).reshape(size, size, -1)
 
 
-def content_digest(shapes: np.ndarray, pixels: np.ndarray) -> str:
+def content_digest(shapes: np.ndarray, blocks: Iterable[bytes | memoryview]) -> str:
     digest = hashlib.sha256(shapes.astype("<i8").tobytes())
-    digest.update(pixels.data)
+    for block in blocks:
+        digest.update(block)
     return digest.hexdigest()[:16]

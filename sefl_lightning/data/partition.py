@@ -90,3 +90,13 @@ class Spatial:
             rows = labels == label
             owners[rows] = rng.choice(vehicles, rows.sum(), p=exposure / exposure.sum())
         return owners
+
+
+@dataclass
+class Natural:
+    """Each sample stays with the vehicle that saw it."""
+
+    seen_by: np.ndarray
+
+    def __call__(self, labels: np.ndarray, vehicles: int, rng: np.random.Generator) -> np.ndarray:
+        return self.seen_by

@@ -1,6 +1,6 @@
 """Which images are for training, validation and testing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,10 @@ class Corpus:
     """True for the rows of the data set's own test set."""
     tracks: np.ndarray | None = None
     """Rows that show the same physical object share a number."""
+    vehicles: list[str] = field(default_factory=list)
+    """Their names, if the data set says which vehicle saw each image."""
+    seen_by: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """Each row's position in `vehicles`."""
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ class Backbone(Stateful):
                 )
 
     def follow_failures(self, scene: Scene, round: int) -> None:
-        """A failed station loses what it held. A repaired one gets the global model from the cloud."""
+        """A failed station loses what it held. A repaired one gets the model from the cloud."""
         for station in np.flatnonzero(~scene.alive).tolist():
             lost = self.held.pop(station, [])
             self.lost_samples += sum(message.samples * message.weight for message in lost)

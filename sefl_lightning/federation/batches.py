@@ -72,11 +72,11 @@ def cohort_batches(
             inputs.draw_views(job.rng, size) for job, size in zip(jobs, own.tolist(), strict=False)
         ]
         drawn = [view for view in views if view is not None]
-        place = np.s_[step, :count, :width]
+        used = np.s_[step, :count, :width]
         yield CohortBatch(
             rows[step][real[step]],
             np.vstack(drawn) if drawn else None,
             own,
-            slots[place],
-            shares[place],
+            slots[used],
+            shares[used],
         )

@@ -44,10 +44,14 @@ def first_cohort(
         "No vehicle with data is ever in range of a working station. Check that the stations stand "
         "on the vehicles' map, or raise topology.range, topology.stations or vehicles.",
     )
-    raise InputError("The selection rule never picks a vehicle. Lower its minimums, or raise hardware.charge.")
+    raise InputError(
+        "The selection rule never picks a vehicle. Lower its minimums, or raise hardware.charge."
+    )
 
 
-def check_deadline(network: Network, policy: StragglerPolicy, holders: np.ndarray, sizes: np.ndarray, rounds: int) -> None:
+def check_deadline(
+    network: Network, policy: StragglerPolicy, holders: np.ndarray, sizes: np.ndarray, rounds: int
+) -> None:
     channel = network.channel
     transfer = sizes / channel.peak_rate(holders)
     staleness = int(channel.staleness(transfer, np.zeros(len(holders))).min())
@@ -61,5 +65,8 @@ def check_deadline(network: Network, policy: StragglerPolicy, holders: np.ndarra
 
 def typical_sizes(method: FederatedMethod, holdings: list[np.ndarray]) -> np.ndarray:
     by_count = {len(rows): rows for rows in holdings}
-    sizes = {count: method.typical_upload(rows).size(method.row_bytes) for count, rows in by_count.items()}
+    sizes = {
+        count: method.typical_upload(rows).size(method.row_bytes)
+        for count, rows in by_count.items()
+    }
     return np.array([sizes[len(rows)] for rows in holdings])

@@ -12,7 +12,7 @@ from torch import Tensor
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.encoder import Preprocessing
-from sefl_lightning.models.feature_cache import cached_rows
+from sefl_lightning.models.feature_cache import FeatureTable
 from sefl_lightning.models.heads import Standardiser
 from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.profile import FLOAT_BYTES
@@ -85,7 +85,7 @@ class Features(Inputs):
             features[augmented] = self._views[rows[augmented]]
         return torch.from_numpy(features).to(self._frozen.device)
 
-    def _table(self, rows: np.ndarray, views: np.ndarray | None) -> np.ndarray:
+    def _table(self, rows: np.ndarray, views: np.ndarray | None) -> FeatureTable:
         data, frozen, images = self._data, self._frozen, self._data.corpus.images
         size = frozen.encoder.preprocessing.image_size
 
@@ -100,7 +100,9 @@ class Features(Inputs):
             RECIPE, PIL.__version__, images.digest, frozen.digest, view, self._unit_length
         )
         path = data.cache_dir / "features" / f"{key}.rows"
-        return cached_rows(path, (len(images), *self.shape), rows, encode, frozen.batch_size)
+        table = FeatureTable(path, (len(images), *self.shape))
+        table.fill(rows, encode, frozen.batch_size)
+        return table
 
 
 class Standardised(Inputs):

@@ -81,7 +81,7 @@ class AdamW(SGD):
 def _with_gradients(
     live: list[Tensor], *states: list[Tensor]
 ) -> tuple[list[Tensor], list[Tensor], list[list[Tensor]]]:
-    """The tensors that have a gradient, those gradients (taken away), and their part of each state."""
+    """The tensors with a gradient, those gradients (taken away), and their part of each state."""
     found = [(i, tensor, tensor.grad) for i, tensor in enumerate(live) if tensor.grad is not None]
     for _, tensor, _ in found:
         tensor.grad = None

@@ -114,6 +114,7 @@ class Orchestrator(Stateful, Callback):
         network, method, holders = self.network, self.method, np.flatnonzero(self._row_counts)
         feasibility.check_method(network, method, holders)
         scene, cohort = feasibility.first_cohort(network, holders, self._select, method.task.rounds)
+        self.first_cohort_size = len(cohort)
         sizes = feasibility.typical_sizes(method, [self.holdings[holder] for holder in holders])
         network.channel.fit_threshold(float(sizes.mean()), int(scene.sharing(cohort).max()))
         if not method.quorum:
@@ -157,7 +158,7 @@ class Orchestrator(Stateful, Callback):
         ]
 
     def _introduce(self) -> None:
-        """Round 0: every vehicle that can be reached may send something, and the server answers."""
+        """Round 0: every vehicle within reach may send something, and the server answers."""
         network, method, scene = self.network, self.method, self.scene
         self.working = np.flatnonzero(self._available(scene) & self._able)
         visits = self._visits(self.working)
@@ -182,7 +183,7 @@ class Orchestrator(Stateful, Callback):
             )
 
     def _exchange(self, visits: list[Visit]) -> np.ndarray:
-        """Charge what crossed at once between vehicles and the server. Returns each one's seconds."""
+        """Charge what crossed at once, to or from the server. Returns each vehicle's seconds."""
         seconds = np.zeros(len(visits))
         for up in (True, False):
             counts = [visit.exchanged_up if up else visit.exchanged_down for visit in visits]

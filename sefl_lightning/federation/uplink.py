@@ -99,7 +99,8 @@ class Uplink(Stateful):
             if failure:
                 if failure == "diverged":
                     log.warning(
-                        f"Vehicle {visit.vehicle}'s update diverged in round {scene.round}, and is left out"
+                        f"Vehicle {visit.vehicle}'s update diverged in round {scene.round}, "
+                        "and is left out"
                     )
                 ledger.settle(row, failure, 0, 0)
                 self._method.on_fate(message, failure)

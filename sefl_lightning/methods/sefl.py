@@ -1,4 +1,4 @@
-"""SeFL (Luo, Mao, Xiong and Anjum, 2026): vehicles upload features, and the server trains the head."""
+"""SeFL (Luo, Mao, Xiong and Anjum, 2026): vehicles upload features, the server trains a head."""
 
 import math
 

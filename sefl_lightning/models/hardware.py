@@ -6,6 +6,8 @@ import platform
 import torch
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+# A processor is fastest when a batch's activations stay in its cache.
+CPU_PIXELS_A_BATCH, GPU_PIXELS_A_BATCH = 16 * 224**2, 256 * 224**2
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -19,8 +21,13 @@ def inference_precision(asked: str, device: torch.device) -> str:
     return asked if asked != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
 
 
+def images_a_batch(image_size: int, device: torch.device) -> int:
+    pixels = CPU_PIXELS_A_BATCH if device.type == "cpu" else GPU_PIXELS_A_BATCH
+    return max(1, min(256, pixels // image_size**2))
+
+
 def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the kernel, only to fault them in again."""
+    """Stop glibc from handing back each step's activations, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 256 * 2**20)

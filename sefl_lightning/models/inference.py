@@ -1,28 +1,27 @@
 """The fast path for a frozen encoder: batch norm folded, channels last, bf16 where it pays."""
 
 import copy
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import nn
 from torch.fx.experimental.optimization import fuse
+from torch.fx.proxy import TraceError
 
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.encoder import Encoder
-from sefl_lightning.models.hardware import inference_precision
+from sefl_lightning.models.hardware import images_a_batch, inference_precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-# A processor is fastest when a batch's activations stay in its cache.
-CPU_PIXELS_A_BATCH, GPU_PIXELS_A_BATCH = 16 * 224**2, 256 * 224**2
 
 
 class FrozenEncoder:
     def __init__(self, encoder: Encoder, device: torch.device, precision: str = "auto") -> None:
         self.encoder, self.device = encoder, device
         self.precision = inference_precision(precision, device)
-        pixels = CPU_PIXELS_A_BATCH if device.type == "cpu" else GPU_PIXELS_A_BATCH
-        self.batch_size = max(1, min(256, pixels // encoder.preprocessing.image_size**2))
+        self.batch_size = images_a_batch(encoder.preprocessing.image_size, device)
 
     @property
     def digest(self) -> str:
@@ -36,8 +35,11 @@ class FrozenEncoder:
 
     @cached_property
     def _layers(self) -> nn.Module:
-        layers = fuse(copy.deepcopy(self.encoder.layers).eval(), inplace=True)
-        return layers.to(self.device, DTYPES[self.precision], memory_format=torch.channels_last)
+        layers: nn.Module = copy.deepcopy(self.encoder.layers).eval()
+        # Folding needs a traced graph. A model that branches on its input has none, and runs as is.
+        with suppress(TraceError, TypeError, RuntimeError):
+            layers = fuse(layers)
+        return layers.to(self.device, DTYPES[self.precision]).to(memory_format=torch.channels_last)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """float32 outputs for at most `batch_size` uint8 images."""

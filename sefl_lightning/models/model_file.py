@@ -1,41 +1,110 @@
 """model.safetensors: a trained encoder and head, with class names and preprocessing."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor, nn
 
 from sefl_lightning.atomic import atomic_write
-from sefl_lightning.models.encoder import Preprocessing
+from sefl_lightning.errors import InputError, require
+from sefl_lightning.models import resnet, small
+from sefl_lightning.models.encoder import Encoder, Preprocessing
+from sefl_lightning.models.heads import UnitLength
+from sefl_lightning.models.timm_encoder import timm_encoder
+from sefl_lightning.models.weights import Weights, read_weights
 
 FORMAT_VERSION = 1
+# A file only ever names one of these. It cannot have anything imported.
+ENCODERS: dict[str, Callable[[str, int, int], Encoder]] = {
+    "resnet.resnet": lambda name, size, _: resnet.resnet(name, size, pretrained=False),
+    "resnet.shallow": lambda _, size, __: resnet.shallow(size, pretrained=False),
+    "small.cnn": lambda _, size, channels: small.cnn(size, channels),
+    "small.mlp": lambda _, size, channels: small.mlp(size, channels),
+    "timm_encoder.timm_encoder": lambda name, size, _: timm_encoder(name, size, pretrained=False),
+}
+PLAIN_LAYERS: dict[str, Callable[[], nn.Module]] = {"UnitLength": UnitLength, "ReLU": nn.ReLU}
+
+
+class Classifier(nn.Module):
+    """From uint8 pixels (N, size, size, channels) to a score for each class."""
+
+    def __init__(
+        self, preprocessing: Preprocessing, encoder: nn.Module, head: nn.Sequential
+    ) -> None:
+        super().__init__()
+        self.preprocessing, self.encoder, self.head = preprocessing, encoder, head
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.head(self.encoder(self.preprocessing(pixels)))
 
 
 @dataclass(frozen=True)
-class Classifier:
-    """`head(encoder(preprocessing(pixels)))` gives a score for each class."""
+class SavedModel:
+    classifier: Classifier
+    classes: list[str]
+    shrink_to: int | None
+    """The shorter side to which images were shrunk on reading, if any."""
 
-    preprocessing: Preprocessing
-    encoder: nn.Module
-    head: nn.Sequential
 
-
-def save_model(
-    path: Path, model: Classifier, classes: list[str], encoder_settings: dict[str, Any]
-) -> None:
-    network = nn.ModuleDict({"encoder": model.encoder, "head": model.head})
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) -> None:
+    classifier = model.classifier
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in classifier.state_dict().items()}
     description = {
         "format_version": FORMAT_VERSION,
-        "classes": classes,
-        "preprocessing": asdict(model.preprocessing),
-        "encoder": encoder_settings,
-        "head": [type(layer).__name__ for layer in model.head],
+        "classes": model.classes,
+        "shrink_to": model.shrink_to,
+        "preprocessing": asdict(classifier.preprocessing),
+        "encoder": {key: encoder_settings[key] for key in ("name", "_target_")},
+        "head": [type(layer).__name__ for layer in classifier.head],
     }
     # One key: safetensors writes several in an order that changes from run to run.
     metadata = {"sefl_lightning": json.dumps(description)}
     with atomic_write(path) as file:
         file.write(save(tensors, metadata))
+
+
+def load_model(path: Path) -> SavedModel:
+    """`path` is the file, or the folder of a finished run."""
+    path = path / "model.safetensors" if path.is_dir() else path
+    require(path.is_file(), f"There is no {path}. Name the folder of a finished run.")
+    try:
+        with safe_open(path, "pt") as file:
+            description = json.loads(file.metadata()["sefl_lightning"])
+        require(
+            description["format_version"] == FORMAT_VERSION,
+            f"{path} is from a later release of sefl-lightning. Upgrade it.",
+        )
+        classifier = _rebuild(description, read_weights(path), path)
+        return SavedModel(classifier.eval(), description["classes"], description.get("shrink_to"))
+    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"{path} is corrupt or not a model of ours. Restore it, or run it again."
+        ) from None
+
+
+def _rebuild(description: dict[str, Any], tensors: Weights, path: Path) -> Classifier:
+    kind = description["encoder"]["_target_"].removeprefix("sefl_lightning.models.")
+    require(
+        kind in ENCODERS and set(description["head"]) <= {"Linear", *PLAIN_LAYERS},
+        f"{path} has an encoder or head of your own. "
+        "Load its tensors into your classes with safetensors.",
+    )
+    preprocessing = Preprocessing(**description["preprocessing"])
+    encoder = ENCODERS[kind](
+        description["encoder"]["name"], preprocessing.image_size, len(preprocessing.mean)
+    )
+    head = nn.Sequential()
+    for position, layer in enumerate(description["head"]):
+        if layer == "Linear":
+            outputs, inputs = tensors[f"head.{position}.weight"].shape
+            head.append(nn.Linear(inputs, outputs, bias=f"head.{position}.bias" in tensors))
+        else:
+            head.append(PLAIN_LAYERS[layer]())
+    classifier = Classifier(preprocessing, encoder.layers, head)
+    classifier.load_state_dict(tensors)
+    return classifier

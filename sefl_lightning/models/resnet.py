@@ -5,19 +5,20 @@ from pathlib import Path
 
 import torchvision
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import nn
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.errors import InputError, require
 from sefl_lightning.models.encoder import Encoder, Preprocessing
+from sefl_lightning.models.weights import read_weights
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+NAMES = ("resnet18", "resnet34", "resnet50", "resnet101")
 WEIGHTS_FILE = "model.safetensors"
 
 
 def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+    require(name in NAMES, f"There is no ResNet called {name}. For other models, use encoder=timm.")
     network = torchvision.models.get_model(name)
     network.fc = nn.Identity()
     if pretrained:
@@ -35,6 +36,15 @@ def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = N
     return Encoder(nn.Sequential(layers), preprocessing, pretrained, last_block)
 
 
+def shallow(image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+    """ResNet-18's flattened layer2 maps, which keep the detail that later layers throw away."""
+    whole = resnet("resnet18", image_size, pretrained, weights)
+    names = [name for name, _ in whole.layers.named_children()]
+    encoder = whole.up_to(names.index("layer3_0"))
+    encoder.layers.add_module("flatten", nn.Flatten())
+    return encoder
+
+
 def published_weights(name: str) -> Path:
     repository = f"timm/{name}.tv_in1k"
     cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
@@ -45,18 +55,16 @@ def published_weights(name: str) -> Path:
     except Exception as error:  # The hub's client raises its HTTP library's errors as they come.
         raise InputError(
             f"Cannot download {name}'s weights from {repository} on Hugging Face "
-            f"({type(error).__name__}). Check the connection, pass encoder.weights=FILE.safetensors, "
+            f"({type(error).__name__}). Check the connection, pass encoder.weights=FILE, "
             "or run with random weights: encoder.pretrained=false."
         ) from None
 
 
 def _load(network: nn.Module, name: str, path: Path) -> None:
-    cure = f"Pass encoder.weights a safetensors file with torchvision's {name} weights."
-    try:
-        state = load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot read the weights in {path} ({error}). {cure}") from None
+    state = read_weights(path)
     try:
         network.load_state_dict({key: value for key, value in state.items() if key[:3] != "fc."})
     except RuntimeError:
-        raise InputError(f"The weights in {path} do not fit {name}. {cure}") from None
+        raise InputError(
+            f"The weights in {path} do not fit {name}. Pass torchvision's {name}."
+        ) from None

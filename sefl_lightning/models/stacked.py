@@ -40,7 +40,7 @@ class Stacked:
         self._layers = list(_layers(model))
 
     def __call__(self, weights: Weights, inputs: Tensor) -> Tensor:
-        """Weights are (copies, ...), inputs (copies, batch, ...), scores (copies, batch, classes)."""
+        """Weights are (copies, ...), and inputs and scores are (copies, batch, ...)."""
         copies, batch = inputs.shape[:2]
         x = inputs
         if x.dim() == 5:

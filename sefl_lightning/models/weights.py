@@ -1,11 +1,26 @@
 """A model's weights as plain tensors, the form in which they travel."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from sefl_lightning.errors import InputError
+
 Weights = dict[str, Tensor]
+
+
+def read_weights(path: Path) -> Weights:
+    """Safetensors only: a pickle could run code."""
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot read the weights in {path} ({error}). Pass a safetensors file."
+        ) from None
 
 
 def weights_of(model: nn.Module) -> Weights:

@@ -41,7 +41,7 @@ def build_workspace(entity: str, project: str, sweep: str | None = None) -> "Wor
             scatter("Accuracy by delay threshold", "channel.threshold", "test_accuracy"),
             scatter("Accuracy by Dirichlet alpha", "partition.alpha", "test_accuracy", True),
             curve("Accuracy against rounds", "test_accuracy"),
-            curve("Accuracy against uplink bytes", "test_accuracy", x="uplink_bytes"),
+            curve("Accuracy against bytes", "test_accuracy", x="traffic_bytes"),
             curve("Accuracy against simulated seconds", "test_accuracy", x="simulated_seconds"),
             curve("Macro F1", "test_macro_f1"),
             curve("Macro precision", "test_macro_precision"),

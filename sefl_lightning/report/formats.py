@@ -1,7 +1,6 @@
 """Figures, tables and frames as the bytes of files. Users' text stays text in each."""
 
 import io
-import re
 from typing import Any
 
 import pandas as pd
@@ -9,6 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from sefl_lightning.report.exhibits import Table
+from sefl_lightning.tables import inert
 
 PRINT_DPI, PAGE_DPI = 300, 140
 LATEX = str.maketrans(
@@ -55,11 +55,10 @@ def as_latex(table: Table, comment: str) -> bytes:
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
-    def inert(cell: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+    def safe(cell: Any) -> Any:
+        return inert(cell) if isinstance(cell, str) else cell
 
-    text = frame.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+    text = frame.map(safe).rename(columns=safe).to_csv(index=False, lineterminator="\r\n")
     return text.encode(errors="replace")
 
 

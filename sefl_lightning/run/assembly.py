@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.data.partition import IID
 from sefl_lightning.errors import require
 from sefl_lightning.federation.method import FederatedMethod, Task
 from sefl_lightning.federation.orchestrator import Orchestrator
@@ -16,6 +17,7 @@ from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.mobility.motion import routes
 from sefl_lightning.network.network import Network
 from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.run.checks import check
 from sefl_lightning.run.settings import Config, build
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,24 @@ BF16_PARAMETERS = 1_000_000
 
 def build_data(config: Config) -> ImageDataModule:
     return build(config["data"], cache_dir=config["cache_dir"])
+
+
+def fit_to_data(config: Config, data: ImageDataModule) -> Config:
+    """Settle the keys that depend on what the data set turns out to hold."""
+    partition, vehicles = config["partition"], len(data.corpus.vehicles)
+    if partition["name"] == "auto":
+        natural = partition | {"name": "natural"}
+        partition = natural if vehicles else {"name": "iid", "_target_": f"{IID.__module__}.IID"}
+        log.info(f"Using partition={partition['name']}")
+    if partition["name"] == "natural":
+        require(
+            vehicles,
+            "partition=natural needs a CSV with a vehicle column. Add one, or use partition=iid.",
+        )
+        log.info(f"The data names {vehicles:,} vehicles, so that is the size of the fleet")
+        config = config | {"vehicles": vehicles}
+    check(config)
+    return config | {"partition": partition, "data": config["data"] | {"split": data.split_name}}
 
 
 def build_network(config: Config) -> Network:
@@ -42,10 +62,18 @@ def build_network(config: Config) -> Network:
 def partition(config: Config, data: ImageDataModule, network: Network) -> np.ndarray:
     """The vehicle that holds each row of the data set, or -1 for a test row."""
     vehicles, labels = config["vehicles"], data.corpus.labels
-    partitioner = build(config["partition"], routes=partial(routes, network.mobility, vehicles))
     rows = np.union1d(data.split.train, data.split.val)
+    seen_by = data.corpus.seen_by[rows] if data.corpus.vehicles else None
+    partitioner = build(
+        config["partition"], routes=partial(routes, network.mobility, vehicles), seen_by=seen_by
+    )
     owners = np.full(len(labels), -1)
     owners[rows] = partitioner(labels[rows], vehicles, keyed_rng(config["seed"], "partition"))
+    require(
+        (owners[rows] >= 0).all() and owners.max() < vehicles,
+        f"partition={config['partition']['name']} must give each sample a vehicle "
+        f"from 0 to {vehicles - 1}.",
+    )
     return owners
 
 

@@ -90,6 +90,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "rotation": NOT_NEGATIVE,
         "flip": FLAG,
         "keep_every": whole(1, 30),
+        "shrink_to": whole(8, 4 * MAX_IMAGE_SIZE),
     },
     "partition": {
         "alpha spread": POSITIVE,

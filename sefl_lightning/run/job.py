@@ -4,6 +4,7 @@ import logging
 import time
 import uuid
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -14,11 +15,12 @@ from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.hardware import keep_freed_memory
-from sefl_lightning.models.model_file import save_model
+from sefl_lightning.models.model_file import SavedModel, save_model
 from sefl_lightning.run import assembly, results
 from sefl_lightning.run.checkpoint import Checkpointer, SafeCheckpointIO
 from sefl_lightning.run.film import Film
 from sefl_lightning.run.folder import RunFolder
+from sefl_lightning.run.footprint import require_room
 from sefl_lightning.run.recorder import Recorder
 from sefl_lightning.run.scoring import Scoreboard
 from sefl_lightning.run.settings import Config, identity
@@ -28,12 +30,17 @@ log = logging.getLogger(__name__)
 
 
 def run_job(
-    config: Config, folder: RunFolder, labels: Labels, resuming: bool = False
+    config: Config,
+    folder: RunFolder,
+    labels: Labels,
+    resuming: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """Run it, go on from its checkpoint, or find it finished. Returns what result.json holds."""
     started = time.monotonic()
     keep_freed_memory()
     data = assembly.build_data(config)
+    config = assembly.fit_to_data(config, data)
     settings = identity(config, data.digest)
     with folder.locked():
         folder.require_same_run(settings, config["seed"], resuming)
@@ -41,7 +48,7 @@ def run_job(
         if result and result["rounds"] == config["rounds"]:
             log.info(f"Already finished: {folder.path}")
             return result
-        return _train(config, settings, data, folder, labels, started)
+        return _train(config, settings, data, folder, labels, started, callbacks)
 
 
 def _train(
@@ -51,6 +58,7 @@ def _train(
     folder: RunFolder,
     labels: Labels,
     started: float,
+    callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
     network = assembly.build_network(config)
     owners = assembly.partition(config, data, network)
@@ -58,24 +66,14 @@ def _train(
     method, scoreboard, film = orchestrator.method, Scoreboard(data), Film(orchestrator)
     recorder = Recorder(folder.path / "rounds.csv", orchestrator, scoreboard, started)
     checkpointer = Checkpointer(folder.checkpoint, config["checkpoint_seconds"])
-    trainer = _trainer(config, method, [orchestrator, scoreboard, film, recorder, checkpointer])
+    trainer = _trainer(
+        config, method, [*callbacks, orchestrator, scoreboard, film, recorder, checkpointer]
+    )
+    require_room(orchestrator, folder.path)
     method.inputs.prepare()
 
-    earlier = folder.read("run.json") or {}
-    run_id = earlier.get("run_id") or uuid.uuid4().hex[:12]
-    labels = Labels(**earlier["labels"]) if earlier else labels
     described = {"config": config, "config_hash": fingerprint(settings), "settings": settings}
-    can_add_rounds = (
-        method.can_add_rounds and config["optimizer"].get("schedule", "constant") == "constant"
-    )
-    manifest = {
-        "seed": config["seed"],
-        "run_id": run_id,
-        "labels": vars(labels),
-        "can_add_rounds": can_add_rounds,
-    }
-    folder.write("run.json", manifest | described)
-
+    run_id, labels = _announce(folder, described, labels, method)
     with (
         tracking(config, labels, folder.path, run_id, fingerprint(settings)) as logger,
         warnings.catch_warnings(),
@@ -91,13 +89,29 @@ def _train(
         result = results.summarise(config, orchestrator, scoreboard, recorder.history[-1])
         _log_summary(logger, result)
     results.write_tables(folder.path, orchestrator, scoreboard, film, owners)
-    encoder = {key: value for key, value in config["encoder"].items() if key != "weights"}
-    save_model(folder.path / "model.safetensors", method.classifier(), data.corpus.classes, encoder)
+    model = SavedModel(method.classifier(), data.corpus.classes, data.shrink_to)
+    save_model(folder.path / "model.safetensors", model, config["encoder"])
     result |= {"wall_seconds": round(recorder.wall_seconds, 3)} | described
     result["environment"] = results.environment(config, method.task.device, trainer.precision)
     # Last, because it marks the run as finished.
     folder.write("result.json", result)
     return result
+
+
+def _announce(
+    folder: RunFolder, described: Config, labels: Labels, method: FederatedMethod
+) -> tuple[str, Labels]:
+    """Write run.json. A resumed run keeps the W&B run and the name that it began with."""
+    config, earlier = described["config"], folder.read("run.json") or {}
+    constant_rate = config["optimizer"].get("schedule", "constant") == "constant"
+    manifest = {
+        "seed": config["seed"],
+        "run_id": earlier.get("run_id") or uuid.uuid4().hex[:12],
+        "labels": earlier.get("labels") or vars(labels),
+        "can_add_rounds": method.can_add_rounds and constant_rate,
+    }
+    folder.write("run.json", manifest | described)
+    return manifest["run_id"], Labels(**manifest["labels"])
 
 
 def _trainer(config: Config, method: FederatedMethod, callbacks: list[Callback]) -> Trainer:
@@ -114,7 +128,7 @@ def _trainer(config: Config, method: FederatedMethod, callbacks: list[Callback])
         max_epochs=config["rounds"],
         check_val_every_n_epoch=config["eval_every"],
         callbacks=callbacks,
-        # A plain environment: on SLURM, Lightning would otherwise requeue with checkpoints of its own.
+        # On SLURM, Lightning would otherwise requeue with checkpoints of its own.
         plugins=[SafeCheckpointIO(device), LightningEnvironment()],
         num_sanity_val_steps=0,
         logger=False,

@@ -1,15 +1,16 @@
 """What the user typed, as Hydra parses it."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.run.checks import RULES
-from sefl_lightning.run.settings import COMPONENTS, Config, flatten
+from sefl_lightning.run.settings import COMPONENTS, PATHS, Config, flatten
 
 KNOWN_KEYS = [
     f"{group}.{key}".lstrip(".")
@@ -20,6 +21,20 @@ KNOWN_KEYS = [
 TRAINER_OPTIONS = ("deterministic", "benchmark", "profiler", "detect_anomaly")
 
 
+def with_path_quoted(word: str) -> str:
+    """A path that exists is taken as typed, whatever its spaces, commas or script."""
+    key, _, value = word.partition("=")
+    if (
+        key in (*PATHS, "resume", "cache_dir")
+        and value != "null"
+        and os.path.exists(os.path.expanduser(value))
+    ):
+        return (
+            f"{key}={QuotedString(value.replace('${', chr(92) + '${'), Quote.single).with_quotes()}"
+        )
+    return word
+
+
 def parse(overrides: Iterable[str]) -> list[Override]:
     return OverridesParser.create().parse_overrides(list(overrides))
 
@@ -28,7 +43,10 @@ def refuse_malformed(typed: list[str]) -> None:
     """Hydra has only a traceback for these."""
     for override in parse(typed):
         key, value = override.key_or_group, override.value()
-        if key in (*COMPONENTS, "logger", "hardware", "trainer") and not override.is_sweep_override():
+        if (
+            key in (*COMPONENTS, "logger", "hardware", "trainer")
+            and not override.is_sweep_override()
+        ):
             require(
                 isinstance(value, str) and key not in ("hardware", "trainer"),
                 f"{key} is a group of keys, and cannot be {value}. See --help.",
@@ -43,7 +61,7 @@ def unknown_key(key: str) -> InputError:
 
 
 def refuse_unused_keys(config: Config, effective: Config) -> None:
-    """A misspelt key, added with + or in a user's YAML, would otherwise change nothing in silence."""
+    """A misspelt key, added with + or in a user's YAML, would change nothing in silence."""
     known = {*KNOWN_KEYS, "data.url", *(f"trainer.{option}" for option in TRAINER_OPTIONS)}
     known |= {f"logger.{key}" for key in ("name", "project", "entity", "offline")}
     known |= set(flatten({group: effective[group] for group in COMPONENTS}))
@@ -53,7 +71,7 @@ def refuse_unused_keys(config: Config, effective: Config) -> None:
 
 
 def setting(hydra: Any, typed: list[str]) -> str | None:
-    """This job's values of the keys that its sweep varies, such as "method=sefl partition.alpha=0.1"."""
+    """This job's values of the keys that its sweep varies, as in "method=sefl rounds=5"."""
     from_file = [f"{key}={values}" for key, values in (hydra.sweeper.get("params") or {}).items()]
     varies = {
         override.key_or_group: override.is_sweep_override()

@@ -57,12 +57,13 @@ class Recorder(Stateful, Callback):
         self.history.append(row)
         with self._path.open("ab") as file:
             file.write(_lines([list(row.values())]))
+        traffic = row["uplink_bytes"] + row["downlink_bytes"]
+        known = {key: value for key, value in row.items() if value is not None}
         for logger in trainer.loggers:
-            logger.log_metrics({key: value for key, value in row.items() if value is not None})
+            logger.log_metrics(known | {"traffic_bytes": traffic})
         if row["test_accuracy"] is not None:
-            traffic = (row["uplink_bytes"] + row["downlink_bytes"]) / 2**20
             self._bar.set_postfix_str(
-                f"accuracy {row['test_accuracy']:.1%}, {traffic:,.2f} MiB", refresh=False
+                f"accuracy {row['test_accuracy']:.1%}, {traffic / 2**20:,.2f} MiB", refresh=False
             )
         self._bar.update()
 

@@ -1,5 +1,6 @@
 """The ${sefl.*} interpolations that conf/config.yaml uses."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,7 +25,16 @@ def _job_folder(*, _root_: DictConfig) -> str:
         return job_folder(in_effect(config))
     except Exception:
         # An error here would end the sweep. The job meets it again, and fails alone.
-        return f"invalid-{_root_.hydra.job.num}"
+        return f"invalid-{_root_.hydra.job.get('num', 0)}"
+
+
+def _default_folder(stamp: str, *, _root_: DictConfig) -> str:
+    """SLURM requeues a job by running its command again, which must then find its checkpoint."""
+    if _root_.resume is not None:
+        return str(Path(str(_root_.resume)).expanduser())
+    if job := os.environ.get("SLURM_JOB_ID"):
+        return f"outputs/slurm-{job}/{_job_folder(_root_=_root_)}"
+    return f"outputs/{stamp}"
 
 
 def register_resolvers() -> None:
@@ -33,6 +43,7 @@ def register_resolvers() -> None:
         "cache": lambda: platformdirs.user_cache_dir("sefl-lightning"),
         "or": lambda value, otherwise: otherwise if value is None else str(value),
         "job": _job_folder,
+        "run": _default_folder,
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(f"sefl.{name}", resolver, replace=True)

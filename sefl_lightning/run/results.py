@@ -55,6 +55,7 @@ def summarise(
         "threshold_seconds": network.channel.threshold,
         "road_km": network.mobility.road_km,
         "classes": data.corpus.classes,
+        "vehicle_names": data.corpus.vehicles if config["partition"]["name"] == "natural" else None,
     }
 
 

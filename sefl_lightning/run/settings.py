@@ -126,8 +126,8 @@ def _target(component: Config) -> Callable[..., Any]:
         return cast(Callable[..., Any], get_object(component["_target_"]))
     except ImportError as error:
         raise InputError(
-            f"Cannot import {component['_target_']} ({error.__cause__ or error}). Put its module in "
-            "the working folder, in --config-dir or on PYTHONPATH."
+            f"Cannot import {component['_target_']} ({error.__cause__ or error}). Put its module "
+            "in the working folder, in --config-dir or on PYTHONPATH."
         ) from None
 
 

@@ -10,7 +10,7 @@ def closing_summary(result: dict[str, Any], folder: Path) -> str:
     backhaul = (
         f", {_size(result['backhaul_bytes'])} on the backhaul" if result["backhaul_bytes"] else ""
     )
-    fates = result["messages"]
+    fates, simulated, wall = result["messages"], result["simulated_seconds"], result["wall_seconds"]
     lines = {
         "Accuracy": f"{result['accuracy']:.2%} on {result['test_samples']:,} test images "
         f"({result['split']} split), macro F1 {result['macro_f1']:.2%}",
@@ -18,12 +18,12 @@ def closing_summary(result: dict[str, Any], folder: Path) -> str:
         "Uploads": ", ".join(
             f"{count:,} {fate.replace('_', ' ')}" for fate, count in fates.items()
         ),
-        "Time": f"{result['simulated_seconds']:,.1f} s simulated, {result['wall_seconds']:,.1f} s on the clock",
+        "Time": f"{simulated:,.1f} s simulated, {wall:,.1f} s on the clock",
         "Results": str(folder),
     }
     if not fates["on_time"] + fates["late"]:
         lines["Warning"] = "no upload counted, so this is the score of the untrained model"
-    title = f"{result['method']} with {result['encoder']} on {result['data']}, seed {result['seed']}, {result['rounds']} rounds"
+    title = "{method} with {encoder} on {data}, seed {seed}, {rounds} rounds".format(**result)
     return "\n".join([title, *(f"  {name:<9}{text}" for name, text in lines.items())])
 
 

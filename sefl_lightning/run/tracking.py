@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -55,7 +56,8 @@ def tracking(
     if run is None:
         run = wandb.init(**options, mode="offline", settings=settings)
         log.info(
-            f"Weights & Biases is offline. To upload: wandb login && wandb sync {Path(run.dir).parent}"
+            f"W&B is offline. To upload: wandb login && wandb sync "
+            f"{shlex.quote(str(Path(run.dir).parent))}"
         )
     exit_code = 1
     try:

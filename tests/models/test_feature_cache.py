@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from sefl_lightning.errors import InputError
-from sefl_lightning.models.feature_cache import cached_rows
+from sefl_lightning.models.feature_cache import FeatureTable
 
 EXPECTED = np.arange(100, dtype=np.float32)[:, None].repeat(3000, axis=1)
 FILL = """
 import os, pathlib, sys, time, numpy as np
-from sefl_lightning.models.feature_cache import cached_rows
+from sefl_lightning.models.feature_cache import FeatureTable
 
 def compute(rows):
     if rows[0] >= int(sys.argv[2]):
@@ -22,7 +22,9 @@ def compute(rows):
     print(*rows, flush=True)
     return rows[:, None].repeat(3000, axis=1).astype("f4")
 
-assert (cached_rows(pathlib.Path(sys.argv[1]), (100, 3000), np.arange(100), compute, 10)[:, 0] == range(100)).all()
+table = FeatureTable(pathlib.Path(sys.argv[1]), (100, 3000))
+table.fill(np.arange(100), compute, 10)
+assert (table[np.arange(100)][:, 0] == range(100)).all()
 """
 
 
@@ -30,9 +32,8 @@ def fill(path, rows):
     """The rows that had to be computed."""
     computed = []
     rows = np.array(rows)
-    table = cached_rows(
-        path, EXPECTED.shape, rows, lambda batch: computed.extend(batch) or EXPECTED[batch], 7
-    )
+    table = FeatureTable(path, EXPECTED.shape)
+    table.fill(rows, lambda batch: computed.extend(batch) or EXPECTED[batch], 7)
     assert (table[rows] == EXPECTED[rows]).all()
     return computed
 

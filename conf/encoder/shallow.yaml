@@ -1,0 +1,2 @@
+_target_: sefl_lightning.models.resnet.shallow
+image_size: 64

@@ -1,0 +1,71 @@
+"""sefl-export: a run's encoder and head as one ONNX file, checked in ONNX Runtime."""
+
+import argparse
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+from sefl_lightning.atomic import atomic_write
+from sefl_lightning.errors import exit_with_cause, require
+
+TOLERANCE = 1e-3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("sefl-export", description=__doc__)
+    parser.add_argument("run", type=Path, metavar="RUN_DIR")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="by default, RUN_DIR/model.onnx")
+    arguments = parser.parse_args()
+    with exit_with_cause():
+        require(
+            arguments.run.is_dir(),
+            f"{arguments.run} is not a folder. Name the folder of a finished run.",
+        )
+        out = arguments.out or arguments.run / "model.onnx"
+        require(out.suffix == ".onnx", f"--out {out} must end in .onnx.")
+        export(arguments.run, out)
+        print(f"Wrote {out}")
+
+
+def export(run: Path, out: Path) -> None:
+    require(
+        find_spec("onnxscript") and find_spec("onnxruntime"),
+        'Exporting needs ONNX. In the checkout, run: pip install ".[onnx]"',
+    )
+    import onnxruntime
+    import torch
+
+    from sefl_lightning.models.model_file import load_model
+
+    model = load_model(run)
+    network = torch.nn.Sequential(model.classifier, torch.nn.Softmax(dim=1)).eval()
+    channels, size, _ = model.classifier.preprocessing.shape
+    noise = torch.Generator().manual_seed(0)
+    pixels = torch.randint(256, (3, size, size, channels), dtype=torch.uint8, generator=noise)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network,
+            (pixels[:2],),
+            input_names=["pixels"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: "images"},),
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props["classes"] = json.dumps(model.classes)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    content = program.model_proto.SerializeToString()
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (probabilities,) = session.run(None, {"pixels": pixels.numpy()})
+    gap = abs(probabilities - network(pixels).detach().numpy()).max()
+    require(
+        gap <= TOLERANCE,
+        f"ONNX Runtime differs from PyTorch by {gap:.3g}. Use sefl-predict for this model.",
+    )
+    with atomic_write(out) as file:
+        file.write(content)

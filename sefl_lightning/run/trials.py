@@ -1,0 +1,107 @@
+"""The tiny runs behind sefl-check."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from sefl_lightning.errors import InputError
+from sefl_lightning.models.weights import load_weights, weights_of
+from sefl_lightning.run import launch
+from sefl_lightning.run.folder import RunFolder
+from sefl_lightning.run.job import run_job
+from sefl_lightning.run.tracking import Labels
+
+TINY = (
+    *("data=drawn", "encoder=cnn", "encoder.image_size=16", "rounds=6", "local_epochs=1"),
+    *("channel=vehicular", "channel.threshold=0.3", "mobility=redrawn", "topology.range=1e9"),
+)
+FIXED = ("logger=csv", "checkpoint_seconds=0")
+ALL_LOST = (
+    "channel=vehicular",
+    "channel.reliability=0",
+    "channel.retry_decay=1",
+    "channel.level_loss=[1,1,1,1]",
+)
+Outcome = tuple[bytes, bytes]
+
+
+class BrokenOff(Exception):
+    pass
+
+
+class BreakHalfway(Callback):
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.current_epoch == (trainer.max_epochs or 0) // 2:
+            raise BrokenOff
+
+
+class HideServerModel(Callback):
+    """While vehicles work, the server's model is NaN. They should hold their own copy."""
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        self._model = pl_module.model
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._weights = weights_of(self._model)
+        load_weights(self._model, {name: own * torch.nan for name, own in self._weights.items()})
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        load_weights(self._model, self._weights)
+
+
+class Trials:
+    def __init__(
+        self, folder: Path, overrides: Sequence[str], config_dir: str | Path | None
+    ) -> None:
+        self._folder, self._overrides, self._config_dir = folder, overrides, config_dir
+        self._plain = self._run("plain")
+
+    def determinism(self) -> str | None:
+        if self._run("again") != self._plain:
+            return "two runs with one seed differ. Draw random numbers from visit.rng or keyed_rng."
+        return None
+
+    def resume(self) -> str | None:
+        with contextlib.suppress(BrokenOff):
+            self._run("broken", callbacks=[BreakHalfway()])
+        if self._run("broken") != self._plain:
+            return "a resumed run differs. Keep all state in buffers, parameters or visit.memory."
+        return None
+
+    def uplink(self) -> str | None:
+        """With every upload lost, which rows the vehicles hold cannot matter to the server."""
+        models = [self._run(f"lost{seed}", *ALL_LOST, f"data.seed={seed}")[0] for seed in (1, 2)]
+        ledger = (self._folder / "lost1" / "messages.csv").read_text().splitlines()
+        paid = any(
+            row.split(",")[1].startswith("vehicle") and row.endswith("delivered") for row in ledger
+        )
+        if models[0] != models[1] and not paid:
+            return (
+                "the server learns from data although every upload is lost. Use only the messages."
+            )
+        return None
+
+    def downlink(self) -> str | None:
+        with contextlib.suppress(InputError):  # NaN may reach the server, which then stops.
+            if self._run("hidden", callbacks=[HideServerModel()]) == self._plain:
+                return None
+        return "vehicles read the server's model, not the one that they were sent. Use visit.model."
+
+    def _run(self, name: str, *overrides: str, callbacks: Sequence[Callback] = ()) -> Outcome:
+        folder = self._folder / name
+        typed = (
+            *TINY,
+            *self._overrides,
+            *overrides,
+            *FIXED,
+            f"cache_dir='{self._folder / 'cache'}'",
+        )
+        config, _, _ = launch.compose(
+            list({word.split("=")[0]: word for word in typed}.values()), self._config_dir
+        )
+        run_job(config, RunFolder(folder), Labels(), callbacks=callbacks)
+        return (folder / "model.safetensors").read_bytes(), (folder / "messages.csv").read_bytes()

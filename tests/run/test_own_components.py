@@ -1,0 +1,156 @@
+import re
+import shlex
+import sys
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from sefl_lightning import api
+
+TUTORIAL = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
+COMPONENTS = """
+from dataclasses import dataclass
+import numpy as np
+from sefl_lightning.federation.selection import Random
+from sefl_lightning.network.channels.channel import Channel, Links
+
+class ByLabel:
+    def __call__(self, labels, vehicles, rng):
+        return labels % vehicles
+
+class Even(Random):
+    def eligible(self, candidates):
+        return np.arange(len(candidates.rows)) % 2 == 0
+
+@dataclass(kw_only=True)
+class Wire(Channel):
+    rate: float
+
+    def links(self, scene, cohort):
+        return Links(*np.outer([self.rate, self.rate, 0], np.ones(len(cohort))))
+"""
+FAULTY = """
+import random
+from sefl_lightning.methods.averaging import FedAvg
+
+class Unseeded(FedAvg):
+    def aggregate(self, messages):
+        super().aggregate(messages)
+        self.model.head.bias.data += random.random()
+
+class Counting(FedAvg):
+    calls = 0
+
+    def aggregate(self, messages):
+        self.calls += 1
+        self.model.head.bias.data += self.calls
+
+class Peeking(FedAvg):
+    def aggregate(self, messages):
+        self.model.head.bias.data += self.inputs(self.task.data.split.train).mean()
+
+class Freeloading(FedAvg):
+    def on_vehicles(self, visits):
+        unpaid = {name: tensor + 1 for name, tensor in self.model.state_dict().items()}
+        self.send_models(visits, [unpaid] * len(visits))
+"""
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def test_the_tutorial_as_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, text in re.findall(r"^`(mine/\S+)`.*?```\w+\n(.*?)```", TUTORIAL, re.S | re.M):
+        assert len(text.splitlines()) < 40
+        write(tmp_path / name, text)
+    script = re.search(r"```sh\n(.*?)```", TUTORIAL, re.S)[1].replace("\\\n", "")
+    for command in map(shlex.split, script.splitlines()):
+        monkeypatch.setattr(sys, "argv", command)
+        try:
+            entry_points(group="console_scripts")[command[0]].load()()
+        except SystemExit as stop:
+            assert not stop.code
+    assert capsys.readouterr().out.count(": ok") == 4
+    summary = pd.read_csv("report/summary.csv")
+    assert dict(zip(summary["method"], summary["seeds"], strict=True)) == {
+        "damped_prox": 2,
+        "tfl": 2,
+    }
+    assert "damped_prox" in Path("report/report.html").read_text()
+
+
+def test_a_partitioner_a_selection_rule_and_a_channel(train, sefl_train, tmp_path):
+    write(tmp_path / "own" / "own_parts.py", COMPONENTS)
+    for group, text in {
+        "partition": "ByLabel",
+        "selection": "Even",
+        "channel": "Wire\nrate: 1000",
+    }.items():
+        write(tmp_path / "own" / group / "own.yaml", f"_target_: own_parts.{text}")
+    run = train("--config-dir=own", "method=tfl", "partition=own", "selection=own", "channel=own")
+    assert all(int(row["label"]) % 5 == int(row["vehicle"]) for row in run.table("partition"))
+    uploads = run.messages(sender="vehicle")
+    assert {row["sender"] for row in uploads} == {"vehicle-0", "vehicle-2", "vehicle-4"}
+    assert all(float(row["seconds"]) == pytest.approx(int(row["bytes"]) / 1000) for row in uploads)
+    sefl_train(f"resume={run.folder}", "rounds=5")
+    assert run.result["rounds"] == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        ("Unseeded", "determinism"),
+        ("Counting", "resume"),
+        ("Peeking", "uplink accounting"),
+        ("Freeloading", "downlink accounting"),
+    ],
+)
+def test_the_check_finds_each_fault(tmp_path, name, check):
+    write(tmp_path / "faulty.py", FAULTY)
+    write(tmp_path / "method" / "own.yaml", f"_target_: faulty.{name}")
+    faults = api.check_method("method=own", "rounds=2", config_dir=tmp_path)
+    found = [key for key, fault in faults.items() if fault]
+    assert found[:1] == [check] and (len(found) == 1 or name == "Unseeded")
+
+
+@pytest.mark.parametrize("method", ["sefl", "ftfl", "flexible"])
+def test_built_in_methods_pass_the_check(method):
+    assert not any(api.check_method(f"method={method}").values())
+
+
+@pytest.mark.parametrize(
+    "target", ["os.system", "sefl_lightning.run.results.subprocess.getoutput", "torch.load"]
+)
+def test_a_strangers_run_folder_cannot_call_a_library(train, sefl_train, target):
+    manifest = train().folder / "run.json"
+    manifest.write_text(
+        manifest.read_text().replace("sefl_lightning.data.drawn.DrawnSigns", target)
+    )
+    with pytest.raises(SystemExit, match="neither built in nor a module of yours"):
+        sefl_train(f"resume={manifest.parent}")
+
+
+def test_the_api_runs_what_the_command_runs(train, tmp_path):
+    run = train("method=ftfl")
+    tiny = (
+        "data=drawn",
+        "encoder=cnn",
+        "encoder.image_size=16",
+        "rounds=4",
+        "local_epochs=1",
+        "logger=csv",
+    )
+    folder = api.train("method=ftfl", *tiny)
+    assert (
+        folder.is_relative_to(tmp_path / "outputs")
+        and type(run)(folder).contents() == run.contents()
+    )
+    runs, rounds, _ = api.load_runs(folder)
+    assert runs["accuracy"].tolist() == [run.result["accuracy"]] and len(rounds) == 4
+    with pytest.raises(api.InputError, match="Did you mean rounds"):
+        api.train("ronds=3")
