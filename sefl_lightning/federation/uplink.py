@@ -51,13 +51,20 @@ class Uplink(Stateful):
             self.slowest_seconds = float(uploads.finish_seconds.max())
         if self._method.quorum:
             self.busy_until[cohort] = scene.seconds + uploads.finish_seconds
+        self._exchanges_end = (scene.seconds, 0.0)
         for number, visit in enumerate(visits):
+            if visit.exchanged_up or visit.exchanged_down:
+                compute = float(uploads.compute_seconds[number])
+                end = scene.seconds + float(busy_seconds[number]) + compute
+                self._exchanges_end = max(self._exchanges_end, (end, compute))
             if visit.outbox:
                 self._launch(scene, visit, sizes[number], uploads, number)
 
     def receive(self, scene: Scene) -> dict[int, list[Message]]:
         """Run the clock to the end of the round. Returns what counts, by station."""
         due = self._await_quorum(scene) if self._method.quorum else self._await_deadline(scene)
+        # The server has used every exchange of this round, whatever becomes of the upload after it.
+        self._network.advance_to(*self._exchanges_end)
         landed = set(map(id, due))
         self.flights = [flight for flight in self.flights if id(flight) not in landed]
         arrived: dict[int, list[Message]] = {}

@@ -55,3 +55,15 @@ def test_each_batch_crosses_in_one_row_a_round_and_late_maps_are_kept(train):
             rows = run.messages(kind=kind, **{end: f"vehicle-{vehicle}"})
             expected = [(round, 2 * samples[vehicle] * 512 * 4) for round in rounds]
             assert [(int(row["round"]), int(row["bytes"])) for row in rows] == expected
+
+
+def test_a_round_waits_for_every_exchange_that_the_server_used(train):
+    run = train(*SMALL, "channel.threshold=0.3", "rounds=6")
+    clock = [0, *(float(row["simulated_seconds"]) for row in run.table("rounds"))]
+    crossings = list(
+        zip(run.messages(kind="activations"), run.messages(kind="gradients"), strict=True)
+    )
+    assert len(crossings) > 10
+    for down, up in crossings:
+        round = int(up["round"])
+        assert clock[round] - clock[round - 1] > float(down["seconds"]) + float(up["seconds"])
