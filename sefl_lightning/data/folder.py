@@ -3,6 +3,7 @@
 import logging
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from sefl_lightning.tables import MissingHeader, read_table
 
 log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv")
-MAX_CLASSES = 20_000
+MAX_CLASSES, CLASSES_SHOWN = 5_000, 12
 
 
 class ImageFolder(ImageDataModule):
@@ -35,6 +36,9 @@ class ImageFolder(ImageDataModule):
         trained = [sample for sample, test in zip(samples, in_test, strict=True) if not test]
         classes = _numbered(sample.label for sample in samples)
         _check_classes(classes, {sample.label for sample in trained})
+        counts = Counter(sample.label for sample in samples)
+        shown = ", ".join(f"{name} ({counts[name]:,})" for name in list(classes)[:CLASSES_SHOWN])
+        log.info(f"{len(classes):,} classes: {shown}{', …' * (len(classes) > CLASSES_SHOWN)}")
         vehicles = _vehicles(trained)
         return Corpus(
             images=decoded_images(
@@ -87,14 +91,17 @@ def _label_tables(files: list[File], images: list[File]) -> list[File]:
     shared = posixpath.commonpath([file.name for file in images])
     tables = []
     for file in files:
-        if file.name.lower().endswith(TABLE_SUFFIXES) and shared.startswith(
-            file.name.rpartition("/")[0] + "/"
-        ):
+        folder = posixpath.dirname(file.name)
+        if file.name.lower().endswith(TABLE_SUFFIXES) and f"{shared}/".startswith(folder + "/"):
             try:
-                read_table(file.read(), file.name, listing.COLUMNS)
-                tables.append(file)
+                rows = read_table(file.read(), file.name, listing.COLUMNS)
             except MissingHeader as error:
                 log.warning(f"Passed over a table: {error}")
+                continue
+            if rows and list(rows[0]) == ["path", "label", "confidence"]:
+                log.warning(f"Passed over {file.name}, which holds predictions")
+            else:
+                tables.append(file)
     return tables
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ COLUMNS = ("path|file|filename|filepath|image", "label|class")
 OPTIONAL_COLUMNS = ("vehicle|vehicle_id|client|client_id", "split")
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "eval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -34,36 +35,53 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def split_named(name: str) -> str | None:
+    """The one split that a name such as training_set or test_labels.csv speaks of."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    named = {SPLITS.get(word.removesuffix("set")) for word in words} - {None}
+    return named.pop() if len(named) == 1 else None
+
+
 def from_class_folders(images: list[File]) -> list[Sample]:
     """CLASS/…/IMAGE or SPLIT/CLASS/…/IMAGE, below whatever folders hold them all."""
     paths = [composed(file.name).split("/")[:-1] for file in images]
     depth = _shared_depth(paths)
-    tops = {path[depth].lower() for path in paths if len(path) > depth}
+    placed = [
+        (file, path[depth:]) for file, path in zip(images, paths, strict=True) if path[depth:]
+    ]
+    subfolders: dict[str, set[str]] = defaultdict(set)
+    for _, (top, *below) in placed:
+        subfolders[top].update(below[:1])
     require(
-        len(tops) > 1,
+        subfolders,
         "data.root needs a folder for each of two or more classes, "
         "or a CSV with the columns path and label.",
     )
-    has_splits = any(SPLITS.get(top) == "train" for top in tops) and any(
-        SPLITS.get(top) in ("val", "test") for top in tops
-    )
-    samples, loose = [], 0
-    for file, path in zip(images, paths, strict=True):
-        folders = path[depth:]
-        if not folders:
-            loose += 1
-        elif not has_splits:
-            samples.append(Sample(file, folders[0], "train"))
-        else:
-            require(
-                folders[0].lower() in SPLITS and len(folders) > 1,
-                f"{file.name} is not in train/CLASS/, val/CLASS/ or test/CLASS/. "
-                "Move it, or take it out.",
-            )
-            samples.append(Sample(file, folders[1], SPLITS[folders[0].lower()]))
-    if loose:
+    if loose := len(images) - len(placed):
         log.warning(f"Left out {loose:,} images that are in no class folder")
+    splits = {top: split_named(top) for top in subfolders}
+    named = set(splits.values())
+    if not ("train" in named and named & {"val", "test"}):
+        _warn_of_classes_one_level_down(subfolders)
+        return [Sample(file, folders[0], "train") for file, folders in placed]
+    samples = []
+    for file, (top, *below) in placed:
+        if not ((split := splits[top]) and below):
+            raise InputError(
+                f"{file.name} is not in train/CLASS/, val/CLASS/ or test/CLASS/. "
+                "Move it, or take it out."
+            )
+        samples.append(Sample(file, below[0], split))
     return samples
+
+
+def _warn_of_classes_one_level_down(subfolders: dict[str, set[str]]) -> None:
+    top, below = max(subfolders.items(), key=lambda entry: len(entry[1]))
+    if len(below) > 1:
+        log.warning(
+            f"Taking {top} as a class, and its subfolders such as {min(below)} as part of it. If "
+            "those are the classes, point data.root deeper, or list the images in a CSV."
+        )
 
 
 def _shared_depth(paths: list[list[str]]) -> int:
@@ -91,7 +109,7 @@ def from_tables(tables: list[File], images: list[File]) -> list[Sample]:
 
 def _listed(table: File, finder: "_Finder") -> Iterator[Sample]:
     folder, name = posixpath.split(table.name)
-    own_split = SPLITS.get(name.lower().rpartition(".")[0], "train")
+    own_split = split_named(name) or "train"
     for row in read_table(table.read(), table.name, COLUMNS, OPTIONAL_COLUMNS):
         path, split = row["path"], row.get("split", own_split).lower()
         require(

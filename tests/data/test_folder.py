@@ -181,3 +181,32 @@ def test_a_run_writes_nothing_in_its_data_or_outside_an_archive(train, save, lis
     train("data=folder", f"data.root={root}")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["deep", "run0"]
     assert list(root.parent.iterdir()) == [root]
+
+
+@pytest.mark.parametrize(
+    "names", [("training_set", "test_set"), ("TrainImages", "eval"), ("trainset", "valset")]
+)
+def test_split_folders_under_other_names(read, save, names):
+    files = {
+        f"{top}/{label}/{n}.png": grey(level)
+        for top in names
+        for label, level in LEVELS.items()
+        for n in range(2)
+    }
+    data = read(save("data", files))
+    assert_labels_fit_images(data.corpus)
+    assert len(data.split.test) == 8
+
+
+@pytest.mark.parametrize("folders", [("", ""), ("car1/", "car2/")])
+def test_tables_beside_the_images_win_over_folders_but_predictions_do_not(read, save, folders):
+    files = {"guesses.csv": f"path,label,confidence\n{folders[0]}40.png,9,1\n".encode()}
+    for folder, table, end in zip(
+        folders, ("train_labels.csv", "test_labels.csv"), ("", "t"), strict=True
+    ):
+        rows = {f"{folder}{level}{end}.png": label for label, level in LEVELS.items()}
+        files |= {path: grey(LEVELS[label]) for path, label in rows.items()}
+        files[table] = "\n".join(map(",".join, [("path", "label"), *rows.items()])).encode()
+    data = read(save("data", files))
+    assert_labels_fit_images(data.corpus)
+    assert len(data.split.test) == 4
