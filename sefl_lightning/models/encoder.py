@@ -1,14 +1,15 @@
 """An encoder: its layers, and the pixels that they expect."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
+from sefl_lightning.errors import InputError
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.profile import Profile, profile
+from sefl_lightning.models.weights import weights_digest
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,15 @@ class Encoder:
 
     @cached_property
     def profile(self) -> Profile:
-        return profile(self.layers, self.preprocessing.shape)
+        try:
+            return profile(self.layers, self.preprocessing.shape)
+        except (RuntimeError, AssertionError) as error:
+            size, cause = self.preprocessing.image_size, str(error).partition("\n")[0]
+            raise InputError(
+                f"This encoder fails at {size} px ({cause}). Change encoder.image_size."
+            ) from None
 
     @cached_property
     def digest(self) -> str:
         """Changes with anything that changes the output: layers, weights, preprocessing."""
-        weights = hashlib.sha256()
-        for tensor in self.layers.state_dict().values():
-            weights.update(tensor.cpu().contiguous().numpy().data)
-        return fingerprint(repr(self.layers), repr(self.preprocessing), weights.hexdigest())
+        return fingerprint(repr(self.layers), repr(self.preprocessing), weights_digest(self.layers))

@@ -1,5 +1,6 @@
 """A model's weights as plain tensors, the form in which they travel."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,6 +44,13 @@ def average(models: Sequence[Weights], shares: Sequence[float]) -> Weights:
         for name, tensor in mean.items():
             tensor.add_(model[name], alpha=share / total)
     return mean
+
+
+def weights_digest(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
 
 
 def size_in_bytes(weights: Weights) -> int:

@@ -97,7 +97,7 @@ class Run:
 class Found:
     runs: list[Run] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """What was left out, and why."""
+    """What was left out and why, and what else the reader should know."""
 
 
 def find_runs(roots: Iterable[str | Path]) -> Found:
@@ -118,6 +118,7 @@ def find_runs(roots: Iterable[str | Path]) -> Found:
         if (own := run.result["accuracy"]) != (other := kept.result["accuracy"]):
             note += f" Their accuracies differ: {own:.4%} here, {other:.4%} there."
         found.notes.append(note)
+    found.notes += _mixed_precisions(found.runs)
     cure = (
         f"{len(found.notes)} unfinished: let them finish, or resume them."
         if found.notes
@@ -125,6 +126,20 @@ def find_runs(roots: Iterable[str | Path]) -> Found:
     )
     require(found.runs, f"No finished run under {', '.join(map(str, folders))}. {cure}")
     return found
+
+
+def _mixed_precisions(runs: list[Run]) -> list[str]:
+    """A precision of "auto" is one setting, but each machine settles it for itself."""
+    first: dict[str, Run] = {}
+    notes = []
+    for run in runs:
+        other = first.setdefault(run.result["config_hash"], run)
+        own, others = (each.result.get("environment", {}) for each in (run, other))
+        if any(own.get(key) != others.get(key) for key in ("precision", "inference_precision")):
+            notes.append(
+                f"{run.folder} is averaged with {other.folder}, but ran in another precision."
+            )
+    return notes
 
 
 def _run_folders(roots: list[Path]) -> Iterator[Path]:

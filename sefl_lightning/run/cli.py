@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 def main() -> None:
     # Hydra would print its own traceback. This makes it raise instead.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    typed = [word for word in sys.argv[1:] if "=" in word and not word.startswith("-")]
+    typed = [word for word in sys.argv[1:] if re.match(r"~|[^-].*=", word)]
     # Hydra's parser fails on a flag such as -m between two overrides.
     rest = [word for word in sys.argv[1:] if word not in typed]
     typed = [overrides.with_path_quoted(word) for word in typed]

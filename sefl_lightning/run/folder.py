@@ -99,4 +99,8 @@ class RunFolder:
 
 
 def _difference(key: str, before: Any, now: Any) -> str:
-    return f"{key} has other contents" if key in PATHS else f"{key} was {before}, and is now {now}"
+    return (
+        f"{key} has other contents"
+        if key in PATHS or key.endswith(".code")
+        else f"{key} was {before}, and is now {now}"
+    )

@@ -16,6 +16,7 @@ from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.hardware import keep_freed_memory
 from sefl_lightning.models.model_file import SavedModel, save_model
+from sefl_lightning.models.weights import weights_digest
 from sefl_lightning.run import assembly, results
 from sefl_lightning.run.checkpoint import Checkpointer, SafeCheckpointIO
 from sefl_lightning.run.film import Film
@@ -60,6 +61,18 @@ def _train(
     started: float,
     callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
+    described: Config = {
+        "config": config,
+        "config_hash": fingerprint(settings),
+        "settings": settings,
+    }
+    if began := (folder.read("run.json") or {}).get("environment"):
+        # On another machine, "auto" must not change a run's precision halfway.
+        trainer_keys = config["trainer"] | {"precision": began["precision"]}
+        config = config | {
+            "trainer": trainer_keys,
+            "inference_precision": began["inference_precision"],
+        }
     network = assembly.build_network(config)
     owners = assembly.partition(config, data, network)
     orchestrator = assembly.build_orchestrator(config, data, network, owners)
@@ -70,9 +83,10 @@ def _train(
         config, method, [*callbacks, orchestrator, scoreboard, film, recorder, checkpointer]
     )
     require_room(orchestrator, folder.path)
+    described["environment"] = results.environment(config, method.task.device, trainer.precision)
     method.inputs.prepare()
+    untrained = weights_digest(method.model)
 
-    described = {"config": config, "config_hash": fingerprint(settings), "settings": settings}
     run_id, labels = _announce(folder, described, labels, method)
     with (
         tracking(config, labels, folder.path, run_id, fingerprint(settings)) as logger,
@@ -87,12 +101,12 @@ def _train(
         )
         trainer.test(method, datamodule=data, verbose=False)
         result = results.summarise(config, orchestrator, scoreboard, recorder.history[-1])
+        result["trained"] = weights_digest(method.model) != untrained
         _log_summary(logger, result)
     results.write_tables(folder.path, orchestrator, scoreboard, film, owners)
     model = SavedModel(method.classifier(), data.corpus.classes, data.shrink_to)
     save_model(folder.path / "model.safetensors", model, config["encoder"])
     result |= {"wall_seconds": round(recorder.wall_seconds, 3)} | described
-    result["environment"] = results.environment(config, method.task.device, trainer.precision)
     # Last, because it marks the run as finished.
     folder.write("result.json", result)
     return result

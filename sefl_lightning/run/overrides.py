@@ -43,6 +43,9 @@ def refuse_malformed(typed: list[str]) -> None:
     """Hydra has only a traceback for these."""
     for override in parse(typed):
         key, value = override.key_or_group, override.value()
+        require(
+            not override.is_delete(), f"{key} cannot be removed. Give it a value, or leave it out."
+        )
         if (
             key in (*COMPONENTS, "logger", "hardware", "trainer")
             and not override.is_sweep_override()

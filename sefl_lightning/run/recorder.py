@@ -29,6 +29,7 @@ class Recorder(Stateful, Callback):
         self._path, self._orchestrator, self._scoreboard = path, orchestrator, scoreboard
         self._started = started
         self.history: list[Row] = []
+        self._bar = tqdm(disable=True)
 
     @property
     def wall_seconds(self) -> float:
@@ -68,6 +69,9 @@ class Recorder(Stateful, Callback):
         self._bar.update()
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar.close()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
         self._bar.close()
 
     def _row(self) -> Row:

@@ -1,5 +1,7 @@
 """Collects the predictions of Lightning's validation and test loops."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,21 @@ class Scoreboard(Callback):
         if not len(rows):
             return {}
         pair = torch.from_numpy(self.predictions[rows]), torch.from_numpy(self._labels[rows])
-        macro = {
-            name: float(metric(*pair, self._classes)) for name, metric in MACRO_METRICS.items()
-        }
+        with _any_algorithm():
+            macro = {
+                name: float(metric(*pair, self._classes)) for name, metric in MACRO_METRICS.items()
+            }
         return {"accuracy": float(self.correct(rows).mean())} | macro
+
+
+@contextmanager
+def _any_algorithm() -> Iterator[None]:
+    """When determinism is asked for, torchmetrics counts in rows × classes² of memory."""
+    mode = torch.get_deterministic_debug_mode()
+    if mode:
+        torch.set_deterministic_debug_mode(0)
+    try:
+        yield
+    finally:
+        if mode:
+            torch.set_deterministic_debug_mode(mode)

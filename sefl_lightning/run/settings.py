@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -99,9 +100,15 @@ def identity(config: Config, data_digest: str) -> Config:
 
 
 def _significant(config: Config) -> Config:
-    return {
-        key: _canonical(value) for key, value in flatten(config).items() if not is_incidental(key)
-    }
+    flat = flatten(config)
+    settings = {key: _canonical(value) for key, value in flat.items() if not is_incidental(key)}
+    for group in COMPONENTS:
+        # A user who edits a component must not be handed the results of its last version.
+        if not config[group]["_target_"].startswith("sefl_lightning."):
+            with suppress(OSError, TypeError):  # A class typed into a notebook has no file.
+                source = Path(inspect.getfile(_target(config[group]))).read_text("utf-8")
+                settings[f"{group}.code"] = fingerprint(source)
+    return settings
 
 
 def _canonical(value: Any) -> Any:

@@ -21,8 +21,8 @@ def closing_summary(result: dict[str, Any], folder: Path) -> str:
         "Time": f"{simulated:,.1f} s simulated, {wall:,.1f} s on the clock",
         "Results": str(folder),
     }
-    if not fates["on_time"] + fates["late"]:
-        lines["Warning"] = "no upload counted, so this is the score of the untrained model"
+    if not result.get("trained", True):
+        lines["Warning"] = "no upload changed the model, so this is its score untrained"
     title = "{method} with {encoder} on {data}, seed {seed}, {rounds} rounds".format(**result)
     return "\n".join([title, *(f"  {name:<9}{text}" for name, text in lines.items())])
 

@@ -23,6 +23,8 @@ AUGMENTED = ("data.rotation=10", "data.brightness=0.2")
         ("rounds=many", "rounds is 'many'. Set it to a whole number"),
         ("channel=7", "channel is a group of keys"),
         ("hardware=7", "hardware"),
+        ("~seed", "seed cannot be removed"),
+        ("encoder=timm encoder.name=inception_v3 encoder.pretrained=false", "fails at 16 px"),
         ("vehicles=13", "13 vehicles and 12 classes"),
         ("data=gtsrb data.root=absent", "absent does not exist"),
         ("data.root=a(1)b", "two pairs of quotes"),
@@ -150,3 +152,14 @@ def test_a_users_config_that_a_built_in_would_hide_is_refused(refusal, tmp_path)
     (tmp_path / "own" / "method").mkdir(parents=True)
     (tmp_path / "own" / "method" / "sefl.yaml").write_text("server_epochs: 1")
     assert "Rename it" in refusal(f"--config-dir={tmp_path}/own")
+
+
+def test_a_model_that_nothing_reached_is_called_untrained(train, capsys):
+    assert train().result["trained"] and "untrained" not in capsys.readouterr().out
+    assert train("channel.threshold=1e-6").result["messages"]["late"] == 20
+    assert "untrained" in capsys.readouterr().out
+
+
+def test_a_key_without_effect_is_pointed_out(train, capsys):
+    train("partition.alpha=0.1")
+    assert "partition.alpha has no effect with partition=exclusive" in capsys.readouterr().out

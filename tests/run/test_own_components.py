@@ -99,6 +99,9 @@ def test_a_partitioner_a_selection_rule_and_a_channel(train, sefl_train, tmp_pat
     assert all(float(row["seconds"]) == pytest.approx(int(row["bytes"]) / 1000) for row in uploads)
     sefl_train(f"resume={run.folder}", "rounds=5")
     assert run.result["rounds"] == 5
+    write(tmp_path / "own" / "own_parts.py", COMPONENTS.replace("% 2", "% 3"))
+    with pytest.raises(SystemExit, match=r"selection\.code has other contents"):
+        sefl_train(f"resume={run.folder}", "rounds=6")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from sefl_lightning.federation.orchestrator import Orchestrator
+from sefl_lightning.models import hardware
 
 HARD = (
     "channel=vehicular",
@@ -172,3 +173,11 @@ def test_a_checkpoint_that_is_corrupt_or_would_run_code_is_refused(sefl_train, b
         with pytest.raises(SystemExit, match="is corrupt"):
             sefl_train(f"resume={checkpoint.parent}")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_run_keeps_its_precision_on_another_machine(train, sefl_train, break_off, monkeypatch):
+    monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: False)
+    unbroken, folder = train(*HARD), break_off(*HARD)
+    monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: True)
+    sefl_train(f"resume={folder}")
+    assert type(unbroken)(folder).contents() == unbroken.contents()
