@@ -1,88 +1,102 @@
-"""The default encoding path beside eager fp32 torchvision: images a second, and accuracy.
+"""The default encoding path beside eager fp32 torchvision: images a second, and SeFL's accuracy.
 
-python benchmarks/encoding.py GTSRB_ROOT [--encoder resnet18] [--keep-every 6]
+python benchmarks/encoding.py GTSRB_ROOT [--encoder resnet18] [--only speed|accuracy]
 """
 
 import argparse
-import statistics
+import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 
 import numpy as np
 import torch
 import torchvision
 from safetensors.torch import load_file
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
 
+from sefl_lightning import api
 from sefl_lightning.data.gtsrb import GTSRB
-from sefl_lightning.models.hardware import keep_freed_memory
+from sefl_lightning.models import resnet
+from sefl_lightning.models.hardware import images_a_batch, keep_freed_memory
 from sefl_lightning.models.inference import FrozenEncoder
-from sefl_lightning.models.resnet import (
-    IMAGENET_DEVIATION,
-    IMAGENET_MEAN,
-    published_weights,
-    resnet,
-)
 
-SIZE, IMAGES_A_TURN = 224, 512
-Encode = Callable[[np.ndarray], np.ndarray]
+SIZE, IMAGES_A_TURN, TURNS, SEEDS = 224, 256, 5, (0, 1, 2)
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+EAGER, EAGER_TUNED, DEFAULT = "eager fp32", "eager fp32 with our allocator settings", "default"
 
 
-def eager(name: str, device: torch.device) -> Encode:
+@cache
+def encoder_for(path: str, name: str) -> Callable[[np.ndarray], np.ndarray]:
+    if path != EAGER:
+        keep_freed_memory()
+    if path == DEFAULT:
+        return FrozenEncoder(resnet.resnet(name, SIZE, pretrained=True), DEVICE)
     network = torchvision.models.get_model(name)
-    network.load_state_dict(load_file(published_weights(name)))
+    network.load_state_dict(load_file(resnet.published_weights(name)))
     network.fc = torch.nn.Identity()
-    network.eval().to(device)
-    normalise = torchvision.transforms.Normalize(IMAGENET_MEAN, IMAGENET_DEVIATION)
+    network.eval().to(DEVICE)
+    normalise = torchvision.transforms.Normalize(resnet.IMAGENET_MEAN, resnet.IMAGENET_DEVIATION)
 
     @torch.inference_mode()
     def encode(pixels: np.ndarray) -> np.ndarray:
-        images = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).contiguous()
+        images = torch.from_numpy(pixels).to(DEVICE).permute(0, 3, 1, 2).contiguous()
         return network(normalise(images / 255)).cpu().numpy()
 
     return encode
 
 
+def take_turn(path: str, name: str, pixels: np.ndarray) -> float:
+    encode, size = encoder_for(path, name), images_a_batch(SIZE, DEVICE)
+    start = time.perf_counter()
+    for batch in np.split(pixels, range(size, len(pixels), size)):
+        encode(batch)
+    return len(pixels) / (time.perf_counter() - start)
+
+
+def compare_speed(root: str, name: str, scratch: str) -> None:
+    """Paths take turns, each in its own process: allocator settings hold for a whole one."""
+    images = GTSRB(keep_every=30, cache_dir=scratch, root=root).corpus.images
+    spawn = multiprocessing.get_context("spawn")
+    workers = {path: ProcessPoolExecutor(1, spawn) for path in (EAGER, EAGER_TUNED, DEFAULT)}
+    rates: dict[str, list[float]] = {path: [] for path in workers}
+    for turn in range(TURNS + 1):
+        pixels = images.batch(np.random.default_rng(turn).choice(len(images), IMAGES_A_TURN), SIZE)
+        for path, worker in workers.items():
+            rate = worker.submit(take_turn, path, name, pixels).result()
+            rates[path] += [rate] if turn else []  # The first turn warms up.
+    print(f"{name} on {DEVICE}, {torch.get_num_threads()} threads")
+    for path, worker in workers.items():
+        worker.shutdown()
+        ratios = np.divide(rates[DEFAULT], rates[path])
+        spread = f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
+        print(f"{path}: {np.median(rates[path]):.1f} images/s; the default is {spread}")
+
+
+def compare_accuracy(root: str, name: str, scratch: str) -> None:
+    """Our fp32 features are eager torchvision's within 1e-5, which the tests hold them to."""
+    for precision in ("auto", "fp32"):
+        settings = (f"encoder={name}", f"data.root={root}", f"inference_precision={precision}")
+        for seed in SEEDS:
+            api.train(
+                *settings, f"seed={seed}", "logger=csv", folder=f"{scratch}/{precision}/{seed}"
+            )
+        accuracy = api.load_runs(f"{scratch}/{precision}").runs["accuracy"]
+        seeds = ", ".join(f"{value:.2%}" for value in accuracy)
+        print(f"inference_precision={precision}: SeFL scores {accuracy.mean():.2%} ({seeds})")
+
+
 def main() -> None:
+    parts = {"speed": compare_speed, "accuracy": compare_accuracy}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root")
     parser.add_argument("--encoder", default="resnet18")
-    parser.add_argument("--keep-every", type=int, default=6)
+    parser.add_argument("--only", choices=parts)
     arguments = parser.parse_args()
-    keep_freed_memory()  # Both paths gain from it.
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    ours = FrozenEncoder(resnet(arguments.encoder, SIZE, pretrained=True), device)
-    paths = {"eager fp32": eager(arguments.encoder, device), f"default ({ours.precision})": ours}
-    features: dict[str, list[np.ndarray]] = {name: [] for name in paths}
-    rates: dict[str, list[float]] = {name: [] for name in paths}
-
-    with tempfile.TemporaryDirectory() as cache:
-        corpus = GTSRB(arguments.keep_every, cache_dir=cache, root=arguments.root).corpus
-        rows = np.arange(len(corpus.labels))
-        # The paths take turns, so that both meet the same load.
-        for turn in np.split(rows, range(IMAGES_A_TURN, len(rows), IMAGES_A_TURN)):
-            batches = np.split(
-                corpus.images.batch(turn, SIZE), range(ours.batch_size, len(turn), ours.batch_size)
-            )
-            for name, encode in paths.items():
-                start = time.perf_counter()
-                features[name].extend(encode(batch) for batch in batches)
-                rates[name].append(len(turn) / (time.perf_counter() - start))
-
-    print(f"{arguments.encoder}, {len(rows):,} images, {device}, {torch.get_num_threads()} threads")
-    test = corpus.official_test
-    for name in paths:
-        x = np.vstack(features[name])
-        head = make_pipeline(Normalizer(), StandardScaler(), LogisticRegression(max_iter=1000))
-        accuracy = head.fit(x[~test], corpus.labels[~test]).score(x[test], corpus.labels[test])
-        print(f"{name:<16}{statistics.median(rates[name]):7.1f} images/s, accuracy {accuracy:.2%}")
-    ratios = np.divide(*reversed(rates.values()))
-    print(
-        f"speed-up {np.median(ratios):.2f}x (turns from {ratios.min():.2f} to {ratios.max():.2f})"
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in [arguments.only] if arguments.only else parts:
+            parts[part](arguments.root, arguments.encoder, scratch)
 
 
 if __name__ == "__main__":

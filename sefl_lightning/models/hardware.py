@@ -7,7 +7,7 @@ import torch
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 # A processor is fastest when a batch's activations stay in its cache.
-CPU_PIXELS_A_BATCH, GPU_PIXELS_A_BATCH = 16 * 224**2, 256 * 224**2
+CPU_PIXELS_A_BATCH, GPU_PIXELS_A_BATCH = 32 * 224**2, 256 * 224**2
 
 
 def has_fast_bf16(device: torch.device) -> bool:
