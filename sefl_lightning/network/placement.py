@@ -1,5 +1,6 @@
 """Where roadside units stand."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,19 @@ from sefl_lightning.errors import require
 from sefl_lightning.tables import parse_number, read_table
 
 LLOYD_STEPS = 20
+MAX_UNITS = 5000
 
 
-def spread_over(sites: np.ndarray, count: int) -> np.ndarray:
-    """`count` of the sites, evenly spread. The same for every seed."""
-    require(count <= len(sites), f"The map has room for {len(sites)} roadside units, not {count}.")
+def spread_over(sites: np.ndarray, roads: np.ndarray, count: int) -> np.ndarray:
+    """`count` of the sites, or of points between them on the roads. The same for every seed."""
+    if count > len(sites) and len(roads):
+        steps = math.ceil(2 * min(count, MAX_UNITS) / len(roads))
+        share = (np.arange(steps)[:, None, None] + 0.5) / steps
+        sites = (roads[:, :2] + share * (roads[:, 2:] - roads[:, :2])).reshape(-1, 2)
+    room = min(len(sites), MAX_UNITS)
+    require(
+        count <= room, f"The map has room for {room:,} roadside units, not {count:,}. Use fewer."
+    )
     gap = np.linalg.norm(sites - sites.mean(axis=0), axis=1)
     centres = np.empty((count, 2))
     for number in range(count):

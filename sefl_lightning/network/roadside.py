@@ -48,7 +48,7 @@ class RoadsideUnits(Star):
             count = self.stations
             if self.share is not None:
                 count = max(1, round(self.vehicles * self.share / (1 - self.share)))
-            self.positions = spread_over(self.mobility.sites, count)
+            self.positions = spread_over(self.mobility.sites, self.mobility.roads, count)
         self._distances = cdist(self.positions, self.positions)
         last = len(self.positions) - 1
         for station, *_ in self.failures:

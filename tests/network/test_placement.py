@@ -25,9 +25,13 @@ def test_a_share_counts_vehicles_and_units_as_nodes(make, share, count):
     assert len(np.unique(units.positions, axis=0)) == len(units.positions) == count
 
 
-def test_more_units_than_sites_are_refused(make):
-    with pytest.raises(InputError, match="room for 40 roadside units, not 41"):
-        make("topology", "rsu", mobility=make("mobility", "grid", side=500), stations=41)
+def test_many_units_stand_closer_together_on_the_roads_up_to_a_limit(make):
+    ring = make("mobility", "grid", side=500)
+    positions = make("topology", "rsu", mobility=ring, stations=200).positions
+    assert len(np.unique(positions, axis=0)) == 200
+    assert np.isin(positions, (0, 500)).any(axis=1).all()
+    with pytest.raises(InputError, match="room for 5,000 roadside units, not 5,001"):
+        make("topology", "rsu", mobility=ring, stations=5001)
 
 
 @pytest.mark.parametrize(("name", "middle"), [("redrawn", 0), ("grid", 2250)])
