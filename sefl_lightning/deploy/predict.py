@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ def main() -> None:
     with exit_with_cause():
         # All or nothing, so that a script never takes half a table for the whole.
         rows = list(predict(arguments.run, arguments.images))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(["path", "label", "confidence"])
         writer.writerows(

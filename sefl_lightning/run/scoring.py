@@ -38,16 +38,7 @@ class Scoreboard(Callback):
         self.predictions[batch] = outputs.cpu().numpy()
         self.round = trainer.current_epoch + 1
 
-    def on_test_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        *_: Any,
-        **__: Any,
-    ) -> None:
-        self.predictions[batch] = outputs.cpu().numpy()
+    on_test_batch_end = on_validation_batch_end
 
     def correct(self, rows: np.ndarray) -> np.ndarray:
         return self.predictions[rows] == self._labels[rows]

@@ -121,6 +121,11 @@ def test_a_bad_row_is_named(read, save, listed, row, cause):
         ).read()
 
 
+def test_a_table_with_no_rows_is_refused(read, save, listed):
+    with pytest.raises(InputError, match="has 0 classes"):
+        read(save("data", listed | {"labels.csv": b"path,label"})).read()
+
+
 def test_a_run_takes_its_vehicles_from_the_table_and_holds_out_a_test_set(train, save, listed):
     run = train("data=folder", f"data.root={save('data, ünter (1)', listed)}")
     result = run.result
