@@ -37,6 +37,7 @@ class Backbone(Stateful):
 
     def __init__(self, network: Network, method: FederatedMethod) -> None:
         self._network, self._method = network, method
+        self._only_relays = method.sync_every == 1 and not network.topology.aggregates_at_rsu
         stations = len(network.topology.positions)
         self.latest = Edition(0, weights_of(method.model))
         self.offers = [self.latest] * stations
@@ -90,22 +91,30 @@ class Backbone(Stateful):
         if weights is not None:
             self.latest = self._publish(weights)
             self.behind[:] = True
-            network.advance(
-                self.scatter(scene.round, self._catch_up(scene), node, "model", weights)
-            )
-            if node != SERVER:  # The cloud keeps a copy, for stations that fail and come back.
-                source = np.array([SERVER - 1 - node])
-                network.backhaul(
-                    scene.round, source, SERVER, "model", np.array([size]), to_node=True
-                )
+            self._distribute(scene, node)
 
-    def follow_failures(self, scene: Scene, round: int) -> None:
-        """A failed station loses what it held. A repaired one gets the model from the cloud."""
+    def _distribute(self, scene: Scene, node: int) -> None:
+        network, weights = self._network, self.latest.weights
+        size = np.array([size_in_bytes(weights)])
+        if self._only_relays:
+            # The time passes now. Which stations need the model shows once the cohort is picked.
+            transfer, latency = network.topology.backhaul(np.zeros(1, int), SERVER, size)
+            network.advance((transfer + latency).item())
+            return
+        stations = self._catch_up(scene.alive)
+        network.advance(self.scatter(scene.round, stations, node, "model", weights))
+        if node != SERVER:  # The cloud keeps a copy, for stations that fail and come back.
+            source = np.array([SERVER - 1 - node])
+            network.backhaul(scene.round, source, SERVER, "model", size, to_node=True)
+
+    def prepare(self, scene: Scene, cohort: np.ndarray, round: int) -> None:
+        """A failed station loses what it held. One that lacks the model gets it from the cloud."""
         for station in np.flatnonzero(~scene.alive).tolist():
             lost = self.held.pop(station, [])
             self.lost_samples += sum(message.samples * message.weight for message in lost)
             self.behind[station] = True
-        self.scatter(round, self._catch_up(scene), SERVER, "model", self.latest.weights)
+        in_need = scene.count_by_station(cohort) > 0 if self._only_relays else scene.alive
+        self.scatter(round, self._catch_up(in_need), SERVER, "model", self.latest.weights)
 
     def gather(self, round: int, held: dict[int, list[Message]], node: int) -> float:
         """Carry messages from their stations to `node`. Returns the slowest station's seconds."""
@@ -135,8 +144,8 @@ class Backbone(Stateful):
         flops, self._method.server_flops = self._method.server_flops, 0.0
         return self._network.hardware.compute_on_infrastructure(flops, at_rsu)
 
-    def _catch_up(self, scene: Scene) -> np.ndarray:
-        stations = np.flatnonzero(self.behind & scene.alive)
+    def _catch_up(self, in_need: np.ndarray) -> np.ndarray:
+        stations = np.flatnonzero(self.behind & in_need)
         self.behind[stations] = False
         for station in stations:
             self.offers[station] = self.latest

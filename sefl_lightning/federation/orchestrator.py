@@ -197,8 +197,8 @@ class Orchestrator(Stateful, Callback):
     def _invite_next_cohort(self) -> None:
         network, round = self.network, self.round
         self._next_scene = scene = network.scene(round + 1, network.seconds)
-        self.backbone.follow_failures(scene, round)
         self.cohort = cohort = self._select(scene)
+        self.backbone.prepare(scene, cohort, round)
         offers = self.backbone.offers
         numbers = np.array([offer.number for offer in offers])[scene.station[cohort]]
         sizes = np.array([size_in_bytes(offer.weights) for offer in offers])[scene.station[cohort]]

@@ -111,3 +111,10 @@ def test_each_resumes_to_the_same_result(toy, tmp_path, monkeypatch, name):
         )
         toy(name, *settings, folder=tmp_path / "broken")
     assert toy(name, *settings, folder=tmp_path / "broken").contents() == unbroken.contents()
+
+
+def test_a_relay_is_sent_the_model_only_when_it_has_a_vehicle_to_serve(toy):
+    run = toy("Tally", "topology=rsu", "topology.range=5000")
+    fed = {(row["round"], row["receiver"]) for row in run.messages(sender="server")}
+    assert fed == {(row["round"], row["sender"]) for row in run.messages(receiver="vehicle")}
+    assert 4 < len(fed) <= 4 * 5
