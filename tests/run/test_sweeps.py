@@ -102,7 +102,7 @@ def test_every_sweep_file_makes_distinct_valid_jobs(sefl_train, monkeypatch, pat
             )
     jobs = {}
     monkeypatch.setattr(
-        job, "run_job", lambda config, folder, *_: jobs.update({folder.path: config})
+        job, "run_job", lambda config, folder, *_, **__: jobs.update({folder.path: config})
     )
     monkeypatch.setattr("sefl_lightning.run.cli.closing_summary", lambda *_: "")
     sefl_train(f"sweep={path.stem}", *(f"{key}={','.join(values)}" for key, values in ends.items()))

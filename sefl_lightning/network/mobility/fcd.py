@@ -74,9 +74,7 @@ def _from_parquet(path: Path) -> Iterator[Record]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
-        raise InputError(
-            "A Parquet trace needs pyarrow. Run pip install 'sefl-lightning[sumo]'."
-        ) from None
+        raise InputError("A Parquet trace needs pyarrow. Run pip install '.[sumo]'.") from None
     try:
         with parquet.ParquetFile(path) as file:
             header = [column.lower() for column in file.schema_arrow.names]

@@ -97,7 +97,7 @@ def _run_sumo_tool(folder: Path, command: str, *more: str) -> None:
     try:
         from sumo import SUMO_HOME
     except ImportError:
-        raise InputError("sefl-sumo needs SUMO. Run pip install 'sefl-lightning[sumo]'.") from None
+        raise InputError("sefl-sumo needs SUMO. Run pip install '.[sumo]'.") from None
     tool, *arguments = command.split()
     program = Path(SUMO_HOME, "bin", tool)
     done = subprocess.run([program, *arguments, *more], cwd=folder, capture_output=True, text=True)

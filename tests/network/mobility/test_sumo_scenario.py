@@ -24,7 +24,7 @@ def sefl_sumo(monkeypatch, tmp_path):
 @pytest.fixture
 def drive(sefl_sumo):
     """Every vehicle at every second of a small scenario."""
-    pytest.importorskip("sumo", reason="needs SUMO: pip install 'sefl-lightning[sumo]'")
+    pytest.importorskip("sumo", reason="needs SUMO: pip install '.[sumo]'")
 
     def call(name):
         sefl_sumo(name, "--vehicles", "30", "--seconds", "200")
