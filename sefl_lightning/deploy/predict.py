@@ -36,26 +36,34 @@ def predict(run: Path, paths: list[Path]) -> Iterator[tuple[str, str, float]]:
     # Here, so that --help and a wrong path need not wait for torch.
     import numpy as np
     import torch
+    from torch import nn
 
     from sefl_lightning.data.decoding import decode, images_at
     from sefl_lightning.data.images import resized
-    from sefl_lightning.models.hardware import images_a_batch, keep_freed_memory
+    from sefl_lightning.models.encoder import Encoder
+    from sefl_lightning.models.hardware import keep_freed_memory
+    from sefl_lightning.models.inference import FrozenEncoder
     from sefl_lightning.models.model_file import load_model
 
     keep_freed_memory()
     model, files = load_model(run), [file for path in paths for file in images_at(path)]
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    classifier = model.classifier.to(device).to(memory_format=torch.channels_last)
+    classifier = model.classifier
+    # In the run's own precision where that is fast, so that its predictions are the run's.
+    precision = "auto" if model.precision == "bf16" else "fp32"
+    encode = FrozenEncoder(
+        Encoder(nn.Sequential(classifier.encoder), classifier.preprocessing), device, precision
+    )
     channels, size, _ = classifier.preprocessing.shape
-    batch_size = images_a_batch(size, device)
+    batch_size = encode.batch_size
     for start in range(0, len(files), batch_size):
         batch = files[start : start + batch_size]
         images = (
             decode(file, model.shrink_to).convert("RGB" if channels == 3 else "L") for file in batch
         )
-        pixels = torch.from_numpy(np.stack([resized(image, size) for image in images]))
+        features = torch.from_numpy(encode(np.stack([resized(image, size) for image in images])))
         with torch.inference_mode():
-            confidences, labels = classifier(pixels.to(device)).softmax(dim=1).max(dim=1)
+            confidences, labels = classifier.head(features).softmax(dim=1).max(dim=1)
         for file, label, confidence in zip(
             batch, labels.tolist(), confidences.tolist(), strict=True
         ):

@@ -49,6 +49,8 @@ class SavedModel:
     classes: list[str]
     shrink_to: int | None
     """The shorter side to which images were shrunk on reading, if any."""
+    precision: str
+    """The one in which the run scored its encoder: fp32 or bf16."""
 
 
 def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) -> None:
@@ -58,6 +60,7 @@ def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) 
         "format_version": FORMAT_VERSION,
         "classes": model.classes,
         "shrink_to": model.shrink_to,
+        "precision": model.precision,
         "preprocessing": asdict(classifier.preprocessing),
         "encoder": {key: encoder_settings[key] for key in ("name", "_target_")},
         "head": [type(layer).__name__ for layer in classifier.head],
@@ -80,7 +83,8 @@ def load_model(path: Path) -> SavedModel:
             f"{path} is from a later release of sefl-lightning. Upgrade it.",
         )
         classifier = _rebuild(description, read_weights(path), path)
-        return SavedModel(classifier.eval(), description["classes"], description.get("shrink_to"))
+        details = (description[key] for key in ("classes", "shrink_to", "precision"))
+        return SavedModel(classifier.eval(), *details)
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError):
         raise InputError(
             f"{path} is corrupt or not a model of ours. Restore it, or run it again."

@@ -104,12 +104,20 @@ def _train(
         result["trained"] = weights_digest(method.model) != untrained
         _log_summary(logger, result)
     results.write_tables(folder.path, orchestrator, scoreboard, film, owners)
-    model = SavedModel(method.classifier(), data.corpus.classes, data.shrink_to)
+    model = _saved_model(method, described["environment"])
     save_model(folder.path / "model.safetensors", model, config["encoder"])
     result |= {"wall_seconds": round(recorder.wall_seconds, 3)} | described
     # Last, because it marks the run as finished.
     folder.write("result.json", result)
     return result
+
+
+def _saved_model(method: FederatedMethod, environment: Config) -> SavedModel:
+    classifier, data = method.classifier(), method.task.data
+    frozen = not set(classifier.encoder.parameters()) <= set(method.parameters())
+    precision = environment["inference_precision" if frozen else "precision"]
+    precision = "bf16" if precision.startswith("bf16") else "fp32"
+    return SavedModel(classifier, data.corpus.classes, data.shrink_to, precision)
 
 
 def _announce(
