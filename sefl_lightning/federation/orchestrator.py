@@ -1,6 +1,5 @@
 """The federated round, as a Lightning callback. One epoch is one round."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -162,19 +161,18 @@ class Orchestrator(Stateful, Callback):
         network, method, scene = self.network, self.method, self.scene
         self.working = np.flatnonzero(self._available(scene) & self._able)
         visits = self._visits(self.working)
-        by_station = defaultdict(list)
         for visit in visits:
             method.introduce(visit)
             for message in visit.outbox:
                 visit.exchanged_up[message.kind] += message.size(method.row_bytes)
-                by_station[int(scene.station[visit.vehicle])].append(message)
-        if by_station:
+        messages = [message for visit in visits for message in visit.outbox]
+        if messages:
             flops = np.array([visit.flops for visit in visits])
             network.hardware.drain(self.working, flops, np.zeros(len(flops)))
             compute = flops / network.hardware.flops_rate[self.working]
             seconds = compute + self._exchange(visits) + [visit.link.mean_delay for visit in visits]
             network.advance(seconds.max(), compute[seconds.argmax()])
-        self.briefing = method.brief([message for visit in visits for message in visit.outbox])
+        self.briefing = method.brief(messages)
         self.backbone.run_server()
         if self.briefing:
             stations, briefing = np.flatnonzero(scene.alive), self.briefing

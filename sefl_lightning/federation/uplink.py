@@ -96,19 +96,16 @@ class Uplink(Stateful):
             seconds = transfer + uploads.sent.delay_seconds[number]
             on_air = size * uploads.sent.attempts[number]
             row = ledger.record(scene.round, visit.vehicle, receiver, message.kind, on_air, seconds)
-            failure = (
-                "lost"
-                if uploads.lost[number]
-                else None
-                if is_finite(message.tensors)
-                else "diverged"
-            )
+            failure = None
+            if uploads.lost[number]:
+                failure = "lost"
+            elif not is_finite(message.tensors):
+                failure = "diverged"
+                log.warning(
+                    f"Vehicle {visit.vehicle}'s update diverged in round {scene.round}, "
+                    "and is left out"
+                )
             if failure:
-                if failure == "diverged":
-                    log.warning(
-                        f"Vehicle {visit.vehicle}'s update diverged in round {scene.round}, "
-                        "and is left out"
-                    )
                 ledger.settle(row, failure, 0, 0)
                 self._method.on_fate(message, failure)
                 continue
