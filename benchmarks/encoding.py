@@ -17,6 +17,7 @@ import torchvision
 from safetensors.torch import load_file
 
 from sefl_lightning import api
+from sefl_lightning.batching import in_batches
 from sefl_lightning.data.gtsrb import GTSRB
 from sefl_lightning.models import resnet
 from sefl_lightning.models.hardware import images_a_batch, keep_freed_memory
@@ -50,7 +51,7 @@ def encoder_for(path: str, name: str) -> Callable[[np.ndarray], np.ndarray]:
 def take_turn(path: str, name: str, pixels: np.ndarray) -> float:
     encode, size = encoder_for(path, name), images_a_batch(SIZE, DEVICE)
     start = time.perf_counter()
-    for batch in np.split(pixels, range(size, len(pixels), size)):
+    for batch in in_batches(pixels, size):
         encode(batch)
     return len(pixels) / (time.perf_counter() - start)
 

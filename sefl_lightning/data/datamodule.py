@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
+from sefl_lightning.batching import in_batches
 from sefl_lightning.data.augmentation import Augmentation
 from sefl_lightning.data.download import download_missing
 from sefl_lightning.data.files import File, files_and_zips
@@ -87,7 +88,7 @@ class ImageDataModule(LightningDataModule, ABC):
 
 class RowBatches:
     def __init__(self, rows: np.ndarray) -> None:
-        self._batches = np.split(rows, range(SCORING_BATCH, len(rows), SCORING_BATCH))
+        self._batches = in_batches(rows, SCORING_BATCH)
 
     def __len__(self) -> int:
         return len(self._batches)

@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from sefl_lightning.batching import in_batches
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.federation.batches import Job
 from sefl_lightning.federation.inputs import Inputs
@@ -168,7 +169,7 @@ class FederatedMethod(LightningModule, ABC):
     def validation_step(self, rows: np.ndarray, *_: object) -> Tensor:
         """The predicted class of each row."""
         size = max(1, min(SCORING_ROWS, SCORING_FLOATS // math.prod(self.inputs.shape)))
-        parts = np.split(rows, range(size, len(rows), size))
+        parts = in_batches(rows, size)
         return torch.cat([self.scores(part).argmax(dim=1) for part in parts])
 
     def test_step(self, rows: np.ndarray, *_: object) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sefl_lightning.batching import in_batches
 from sefl_lightning.federation.inputs import Features
 from sefl_lightning.federation.messages import Visit
 from sefl_lightning.federation.method import Task
@@ -55,7 +56,7 @@ class OnboardEncoder(nn.Module):
 
     def moments(self, rows: np.ndarray) -> Iterator[tuple[int, Tensor, Tensor]]:
         """The count, mean and variance of the rows' features, a part at a time."""
-        for part in np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE)):
+        for part in in_batches(rows, ROWS_AT_ONCE):
             variance, mean = torch.var_mean(self.features(part), dim=0, correction=0)
             yield len(part), mean, variance
 

@@ -9,6 +9,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from sefl_lightning.batching import in_batches
 from sefl_lightning.mapped import MappedFile
 from sefl_lightning.room import require_disk
 
@@ -57,7 +58,7 @@ class FeatureTable:
             )
             bar = tqdm(desc="Encoding", total=len(rows), unit="image", leave=False, disable=None)
             with bar, self._path.open("r+b") as file:
-                for batch in np.split(rows, range(batch_size, len(rows), batch_size)):
+                for batch in in_batches(rows, batch_size):
                     for row, features in zip(batch.tolist(), compute(batch), strict=True):
                         file.seek(row * self._record.itemsize)
                         file.write(features.tobytes() + _checksum(features.data, row))

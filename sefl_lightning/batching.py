@@ -1,0 +1,8 @@
+"""Cutting an array into batches."""
+
+import numpy as np
+
+
+def in_batches(array: np.ndarray, size: int) -> list[np.ndarray]:
+    """In order, each of `size` but the last."""
+    return np.split(array, range(size, len(array), size))
