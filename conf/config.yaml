@@ -11,6 +11,7 @@ defaults:
   - topology: star
   - mobility: redrawn
   - selection: all
+  - codec: none
   - logger: wandb
   # A YAML can choose options only for the groups above its own.
   - method: sefl
@@ -24,7 +25,7 @@ rounds: 20
 local_epochs: 5
 batch_size: 64
 eval_every: 1 # the last round is always scored
-budget_mib: null # uplink plus downlink; a run that passes it fails
+budget_mib: null # uplink plus downlink; sefl_adaptive and central keep to it, others fail past it
 
 policy: drop # none, drop or weight; most methods set their own
 max_staleness: 2 # S_max, for drop
@@ -33,13 +34,34 @@ staleness_decay: 0.1 # γ, for weight
 cache_dir: ${oc.env:SEFL_CACHE_DIR,${sefl.cache:}}
 resume: null # a run's folder
 checkpoint_seconds: 30 # the least wall time between checkpoints
-cohort_size: 32 # how many vehicles' small models train in one computation
+cohort_size: 32 # at most how many vehicles' small models train in one computation
 
 method:
   name: ${hydra:runtime.choices.method}
-  server_epochs: 5 # sefl
+  server_epochs: 5 # sefl, sefl_adaptive, central
   standardise: true # sefl, ftfl; false is the paper as printed
   sync_every: 5 # hierfavg, flexible: ε, the edge rounds in a global round
+  # Each method's YAML in conf/method/ sets those of the rest that it takes.
+  mu: null # fedprox
+  server_lr: null # scaffold, fedadam, fedbuff
+  tau: null # fedadam
+  buffer: null # fedbuff: K, the arrivals that close a round
+  channels: null # sefl_adaptive, central, fed3r, fedncm: of the projected maps
+  dimensions: null # the same four: how many transform coefficients are kept; null is all
+  ridge: null # fed3r: λ
+  unit_classes: null # fed3r: scale each class's weights to length 1
+  sample_bytes: null # sefl_adaptive, central: sets the quality; a large budget raises it
+  width: null # sefl_adaptive, central: of the head, at most
+  scouts: null # sefl_adaptive, central: how many small heads are sent for ranking, at most
+  scout_width: null
+  epsilon: null # sefl_adaptive: differential privacy for each uploaded image
+  delta: null
+  image_format: null # central: webp or jpeg
+
+codec:
+  name: ${hydra:runtime.choices.codec}
+  bits: 4 # quantised
+  fraction: 0.05 # topk
 
 encoder:
   name: ${hydra:runtime.choices.encoder} # timm: the model
@@ -155,7 +177,8 @@ hardware: # a pair is a range, from which each vehicle draws its own
 
 trainer: # Lightning's own; + adds deterministic, benchmark, profiler or detect_anomaly
   accelerator: auto # cpu or cuda
-  devices: 1 # or [N], for one GPU by its number
+  devices: 1 # processes on each machine, or a list of GPUs by number
+  num_nodes: 1 # machines, under torchrun or srun
   precision: auto # 32-true or bf16-mixed; auto is bf16 for large models, where it is fast
 inference_precision: auto # of frozen encoders: fp32 or bf16; auto is bf16 where it is fast
 

@@ -5,4 +5,4 @@ import numpy as np
 
 def in_batches(array: np.ndarray, size: int) -> list[np.ndarray]:
     """In order, each of `size` but the last."""
-    return np.split(array, range(size, len(array), size))
+    return [array[start : start + size] for start in range(0, len(array), size)]

@@ -15,6 +15,7 @@ from sefl_lightning.data.download import download_missing
 from sefl_lightning.data.files import File, files_and_zips
 from sefl_lightning.data.splits import Corpus, Split, split_corpus
 from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.randomness import keyed_rng
 
 SCORING_BATCH = 2048
 
@@ -73,6 +74,20 @@ class ImageDataModule(LightningDataModule, ABC):
         corpus = self.corpus
         parts = [corpus.images.digest, corpus.labels.tolist(), self.split.test.tolist()]
         return fingerprint(*parts, *([corpus.seen_by.tolist()] if corpus.vehicles else []))
+
+    @cached_property
+    def views(self) -> np.ndarray:
+        """The one augmented view of each image that frozen methods train on."""
+        return self.augmentation.draw(keyed_rng(self.seed, "view"), len(self.corpus.labels))
+
+    def fixed_view(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """Pixels as a frozen encoder meets them: training rows augmented, and others clean."""
+        images = self.corpus.images
+        augmented = np.isin(rows, self.split.train) if self.augmentation else np.zeros(0, bool)
+        pixels = images.batch(rows, size)
+        if augmented.any():
+            pixels[augmented] = images.batch(rows[augmented], size, self.views[rows[augmented]])
+        return pixels
 
     def train_dataloader(self) -> list[int]:
         """One step an epoch: the whole round."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sefl_lightning.coding.weights import Codec
 from sefl_lightning.errors import require
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import FederatedMethod
@@ -12,6 +13,7 @@ from sefl_lightning.models.weights import Weights, is_finite, size_in_bytes, wei
 from sefl_lightning.network.ledger import SERVER
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene
+from sefl_lightning.randomness import keyed_rng
 from sefl_lightning.stateful import Stateful
 
 
@@ -21,6 +23,9 @@ class Edition:
 
     number: int
     weights: Weights
+    base: int = -1
+    change_bytes: int = 0
+    """Under a codec, what it costs a vehicle that holds edition `base`. Others get it whole."""
 
 
 class Backbone(Stateful):
@@ -35,8 +40,8 @@ class Backbone(Stateful):
         "lost_samples",
     )
 
-    def __init__(self, network: Network, method: FederatedMethod) -> None:
-        self._network, self._method = network, method
+    def __init__(self, network: Network, method: FederatedMethod, codec: Codec | None) -> None:
+        self._network, self._method, self._codec = network, method, codec
         self._only_relays = method.sync_every == 1 and not network.topology.aggregates_at_rsu
         stations = len(network.topology.positions)
         self.latest = Edition(0, weights_of(method.model))
@@ -63,7 +68,7 @@ class Backbone(Stateful):
             wired = network.topology.has_backhaul
             self.held[station] = method.combine(held, messages) if wired else messages
             if not syncs and (weights := method.station_broadcast(self.held[station])) is not None:
-                self.offers[station] = self._publish(weights)
+                self.offers[station] = self._publish(weights, self.offers[station])
             slowest = max(slowest, self._compute_seconds(at_rsu=True))
         network.advance(slowest, slowest)
         self.aggregator = None
@@ -89,7 +94,9 @@ class Backbone(Stateful):
         weights = method.broadcast()
         self.run_server(at_rsu=node != SERVER)
         if weights is not None:
-            self.latest = self._publish(weights)
+            self.latest = self._publish(weights, self.latest)
+            if self._codec:
+                method.adopt(self.latest.weights)
             self.behind[:] = True
             self._distribute(scene, node)
 
@@ -151,6 +158,20 @@ class Backbone(Stateful):
             self.offers[station] = self.latest
         return stations
 
-    def _publish(self, weights: Weights) -> Edition:
+    def downloads(self, stations: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For vehicles at `stations` with editions `held`: the edition each gets, and its bytes."""
+        numbers, bases, changes, wholes = np.array(
+            [
+                (offer.number, offer.base, offer.change_bytes, size_in_bytes(offer.weights))
+                for offer in self.offers
+            ]
+        )[stations].T
+        return numbers, np.where(held == bases, changes, wholes) * (held != numbers)
+
+    def _publish(self, weights: Weights, base: Edition) -> Edition:
         self.editions += 1
-        return Edition(self.editions, weights)
+        if not self._codec:
+            return Edition(self.editions, weights)
+        rng = keyed_rng(self._method.task.seed, "edition", self.editions)
+        weights, size = self._codec.carry(weights, base.weights, rng)
+        return Edition(self.editions, weights, base.number, size)

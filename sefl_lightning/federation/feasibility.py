@@ -1,9 +1,12 @@
 """Combinations that make no sense, refused before any work is done."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
+import torch
 
+from sefl_lightning.coding.weights import Codec
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
@@ -63,10 +66,25 @@ def check_deadline(
     )
 
 
-def typical_sizes(method: FederatedMethod, holdings: list[np.ndarray]) -> np.ndarray:
-    by_count = {len(rows): rows for rows in holdings}
-    sizes = {
-        count: method.typical_upload(rows).size(method.row_bytes)
-        for count, rows in by_count.items()
-    }
+def typical_sizes(
+    method: FederatedMethod, holdings: list[np.ndarray], codec: Codec | None
+) -> np.ndarray:
+    @cache
+    def coded_bytes(*shapes: tuple[torch.Size, torch.dtype]) -> int | None:
+        """Nothing has been trained yet, so noise stands in for a change."""
+        rng = np.random.default_rng(0)
+        noise = {
+            str(number): torch.from_numpy(rng.normal(size=shape)).to(dtype)
+            for number, (shape, dtype) in enumerate(shapes)
+        }
+        return codec.carry(noise, {}, rng)[1] if codec else None
+
+    sizes = {}
+    for count, rows in {len(rows): rows for rows in holdings}.items():
+        message = method.typical_upload(rows)
+        if codec:
+            message.coded_bytes = coded_bytes(
+                *((t.shape, t.dtype) for t in message.tensors.values())
+            )
+        sizes[count] = message.size(method.row_bytes)
     return np.array([sizes[len(rows)] for rows in holdings])

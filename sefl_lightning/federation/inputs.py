@@ -16,11 +16,11 @@ from sefl_lightning.models.feature_cache import FeatureTable
 from sefl_lightning.models.heads import Standardiser
 from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.profile import FLOAT_BYTES
-from sefl_lightning.randomness import keyed_rng
 
 # Part of every cache key. Raise it with any change to how pixels become features.
 RECIPE = 1
 LABEL_BYTES = 4
+KEPT_PIXEL_BYTES = 2**28
 
 
 class Inputs(ABC):
@@ -49,13 +49,26 @@ class Pixels(Inputs):
     ) -> None:
         self.shape = preprocessing.shape
         self._data, self._preprocessing, self._device = data, preprocessing, device
+        images, size = data.corpus.images, preprocessing.image_size
+        # For a small model, resizing an image takes as long as training on it.
+        small = len(images) * size**2 * images.channels <= KEPT_PIXEL_BYTES
+        self._keeps = small and (images.shapes[:, :2] != size).any()
+        self._kept = np.empty((len(images) * self._keeps, size, size, images.channels), np.uint8)
+        self._known = np.zeros(len(self._kept), bool)
 
     def draw_views(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
         augmentation = self._data.augmentation
         return augmentation.draw(rng, count) if augmentation else None
 
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
-        pixels = self._data.corpus.images.batch(rows, self._preprocessing.image_size, views)
+        images, size = self._data.corpus.images, self._preprocessing.image_size
+        if self._keeps and views is None:
+            if len(new := rows[~self._known[rows]]):
+                self._kept[new] = images.batch(new, size)
+                self._known[new] = True
+            pixels = self._kept[rows]
+        else:
+            pixels = images.batch(rows, size, views)
         return self._preprocessing(torch.from_numpy(pixels).to(self._device))
 
 
@@ -73,8 +86,7 @@ class Features(Inputs):
         rows = np.sort(np.concatenate([split.train, split.val, split.test]))
         self._clean = self._views = self._table(rows[~self._augmented[rows]], None)
         if data.augmentation:
-            views = data.augmentation.draw(keyed_rng(data.seed, "view"), len(self._augmented))
-            self._views = self._table(split.train, views)
+            self._views = self._table(split.train, data.views)
 
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
         augmented = self._augmented[rows]

@@ -1,6 +1,7 @@
 """The one training loop, for a vehicle, a cohort of them or the server."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from sefl_lightning.federation import team
 from sefl_lightning.federation.batches import Job, cohort_batches
 from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.federation.optimizer import SGD
+from sefl_lightning.models.hardware import single_threaded_workers
 from sefl_lightning.models.stacked import Stacked, can_stack
 from sefl_lightning.models.weights import Weights
 
@@ -37,31 +40,68 @@ class LocalTrainer:
     lr: float
     batch_size: int
     cohort_size: int
+    threads: int = 1
+    """How many cohorts train at once."""
     loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy
     """One value for each sample."""
     penalty: Callable[[Weights, Weights], Tensor] | None = None
     """Of one job's parameters and its context. Added to the mean loss of each batch."""
+    pace: Callable[[float], float] = lambda _: 1
+    """Scales `lr`, given the share of the longest job's steps that are done."""
     precision: Callable[[], AbstractContextManager[object]] = nullcontext
     after_backward: AfterBackward | None = None
 
     def train(self, jobs: Sequence[Job], epochs: int) -> list[Weights]:
-        together = self.cohort_size if can_stack(self.model) else 1
         order = sorted(range(len(jobs)), key=lambda number: -len(jobs[number].rows))
-        trained: dict[int, Weights] = {}
-        groups = np.array_split(order, -(-len(jobs) // together)) if jobs else []
-        for group in groups:
-            numbers = group.tolist()
-            cohort = [jobs[number] for number in numbers]
-            with torch.random.fork_rng(devices=[]):
-                if len(cohort) == 1:  # Dropout and the like, which stacked models never have.
-                    torch.manual_seed(int(cohort[0].rng.spawn(1)[0].integers(2**62)))
-                trained.update(
-                    zip(numbers, self._train_cohort(cohort, numbers, epochs), strict=True)
-                )
-        return [trained[number] for number in range(len(jobs))]
 
-    def _train_cohort(self, jobs: list[Job], numbers: list[int], epochs: int) -> list[Weights]:
-        forward = Stacked(self.model) if len(jobs) > 1 else self._alone()
+        def train_own(numbers: Sequence[int]) -> list[Weights]:
+            # Each generator must move on as it does in the process that trains its job.
+            for number in set(order) - set(numbers):
+                self._draw_batches(jobs[number], epochs)
+            return self._train_here(jobs, numbers, epochs) if numbers else []
+
+        trained = team.shared_out(order, train_own, lambda number: jobs[number].start)
+        return [trained[place] for place in np.argsort(order)]
+
+    def _draw_batches(self, job: Job, epochs: int) -> None:
+        deque(cohort_batches([job], self.inputs, epochs, self.batch_size), maxlen=0)
+        if not can_stack(self.model):
+            job.rng.spawn(1)
+
+    def _train_here(
+        self, jobs: Sequence[Job], numbers: Sequence[int], epochs: int
+    ) -> list[Weights]:
+        if not can_stack(self.model):
+            return [self._train_alone(jobs[number], number, epochs) for number in numbers]
+        threads = 1 if self.after_backward else min(self.threads, len(numbers))
+        turns = -(-len(numbers) // (self.cohort_size * threads))
+        groups = np.array_split(numbers, min(turns * threads, len(numbers)))
+
+        def train_group(group: np.ndarray) -> list[Weights]:
+            cohort = [jobs[number] for number in group]
+            return self._train_cohort(Stacked(self.model), cohort, group.tolist(), epochs)
+
+        each = single_threaded_workers(self.threads).map if threads > 1 else map
+        return [weights for trained in each(train_group, groups) for weights in trained]
+
+    def _train_alone(self, job: Job, number: int, epochs: int) -> Weights:
+        model = copy.deepcopy(self.model)
+
+        def forward(weights: Weights, inputs: Tensor) -> Tensor:
+            # Batch norm cannot take statistics from one sample.
+            if model.training != (inputs.shape[1] > 1):
+                model.train(inputs.shape[1] > 1)
+            own = {name: tensor.squeeze(0) for name, tensor in weights.items()}
+            return functional_call(model, own, inputs[0])[None]
+
+        model.train()
+        with torch.random.fork_rng(devices=[]):  # For dropout and the like.
+            torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**62)))
+            return self._train_cohort(forward, [job], [number], epochs)[0]
+
+    def _train_cohort(
+        self, forward: Forward, jobs: list[Job], numbers: list[int], epochs: int
+    ) -> list[Weights]:
         weights, context = (
             _stack([job.start for job in jobs]),
             _stack([job.context for job in jobs]),
@@ -71,7 +111,8 @@ class LocalTrainer:
         ]
         step = self.optimizer.start([weights[name] for name in trainable], self.lr)
         active = 0
-        for batch in cohort_batches(jobs, self.inputs, epochs, self.batch_size):
+        steps = epochs * -(-len(jobs[0].rows) // self.batch_size)
+        for done, batch in enumerate(cohort_batches(jobs, self.inputs, epochs, self.batch_size)):
             if active != len(batch.sizes):
                 active = len(batch.sizes)
                 live = {name: tensor[:active].detach() for name, tensor in weights.items()}
@@ -95,24 +136,11 @@ class LocalTrainer:
             loss.backward()
             if self.after_backward:
                 self.after_backward(numbers[:active], batch.sizes.tolist(), inputs)
-            step(list(parameters.values()))
+            step(list(parameters.values()), self.pace((done + 0.5) / steps))
         # Copies, so that one late message does not keep its whole cohort in memory.
         return [
             {name: tensor[i].clone() for name, tensor in weights.items()} for i in range(len(jobs))
         ]
-
-    def _alone(self) -> Forward:
-        if type(self.model) is nn.Linear:
-            return Stacked(self.model)
-        model = copy.deepcopy(self.model)
-
-        def forward(weights: Weights, inputs: Tensor) -> Tensor:
-            # Batch norm cannot take statistics from one sample.
-            model.train(inputs.shape[1] > 1)
-            own = {name: tensor.squeeze(0) for name, tensor in weights.items()}
-            return functional_call(model, own, inputs[0])[None]
-
-        return forward
 
 
 def _stack(models: list[Weights]) -> Weights:

@@ -20,14 +20,19 @@ class Message:
     """How much data stands behind it, for averaging."""
     ages: bool = True
     """Whether the straggler policy applies."""
+    about: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """The sender's own note of the rows behind `tensors`, for `on_fate`. It is never sent."""
 
     # Filled in on the way.
     sender: int = -1
     staleness: int = 0
     weight: float = 1.0
+    coded_bytes: int | None = None
+    """What the run's codec made of `tensors`, which are then as the receiver decodes them."""
 
     def size(self, row_bytes: int) -> int:
-        return size_in_bytes(self.tensors) + len(self.rows) * row_bytes
+        tensors = size_in_bytes(self.tensors) if self.coded_bytes is None else self.coded_bytes
+        return tensors + len(self.rows) * row_bytes
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,10 @@ class Link:
     threshold: float | None
     bytes_left: float
     """Its even share of what is left of the run's budget."""
+    attempts: int
+    """The most times that an upload can be sent, each of which costs its bytes."""
+    capacity: float
+    """The most bytes that should still count, given the deadline, the policy and the run's end."""
 
 
 @dataclass

@@ -1,16 +1,21 @@
 """PyTorch's SGD and AdamW, on tensors whose first dimension runs over vehicles."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-Step = Callable[[list[Tensor]], None]
-"""Updates tensors from their `grad`. They may have lost trailing vehicles since the last step."""
+
+class Step(Protocol):
+    def __call__(self, live: list[Tensor], pace: float = 1) -> None:
+        """Update tensors from their `grad`, at `pace` times the rate.
+
+        They may have lost trailing vehicles since the last step.
+        """
 
 
 @dataclass(kw_only=True)
@@ -27,10 +32,11 @@ class SGD:
         )
 
     def start(self, parameters: list[Tensor], lr: float) -> Step:
-        velocities = [torch.zeros_like(parameter) for parameter in parameters]
+        # Without momentum, the parameters only fill the place.
+        velocities = [torch.zeros_like(own) if self.momentum else own for own in parameters]
 
         @torch.no_grad()
-        def step(live: list[Tensor]) -> None:
+        def step(live: list[Tensor], pace: float = 1) -> None:
             used, gradients, (buffers,) = _with_gradients(live, velocities)
             sgd(
                 used,
@@ -39,7 +45,7 @@ class SGD:
                 fused=True,
                 weight_decay=self.weight_decay,
                 momentum=self.momentum,
-                lr=lr,
+                lr=lr * pace,
                 dampening=0,
                 nesterov=False,
                 maximize=False,
@@ -56,7 +62,7 @@ class AdamW(SGD):
         counters = [parameter.new_zeros(1) for parameter in parameters]
 
         @torch.no_grad()
-        def step(live: list[Tensor]) -> None:
+        def step(live: list[Tensor], pace: float = 1) -> None:
             used, gradients, (first, second, steps) = _with_gradients(live, *moments, counters)
             adamw(
                 used,
@@ -69,7 +75,7 @@ class AdamW(SGD):
                 amsgrad=False,
                 beta1=self.momentum,
                 beta2=0.999,
-                lr=lr,
+                lr=lr * pace,
                 weight_decay=self.weight_decay,
                 eps=1e-8,
                 maximize=False,

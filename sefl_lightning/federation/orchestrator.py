@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from sefl_lightning.coding.weights import Codec
 from sefl_lightning.errors import require
 from sefl_lightning.federation import feasibility
 from sefl_lightning.federation.backbone import Backbone
@@ -40,17 +41,16 @@ class Orchestrator(Stateful, Callback):
         selection: Random,
         policy: StragglerPolicy,
         holdings: list[np.ndarray],
-        budget_mib: float | None = None,
+        codec: Codec | None,
     ) -> None:
         """`holdings` are each vehicle's training rows."""
         self.method, self.network, self.holdings = method, network, holdings
-        self._selection, self._policy = selection, policy
-        self._budget = np.inf if budget_mib is None else budget_mib * 2**20
+        self._selection, self._policy, self._codec = selection, policy, codec
         self._row_counts = np.array([len(rows) for rows in holdings])
         self._memory_needed = method.vehicle_memory()
-        self.setup_bytes = size_in_bytes(method.preinstalled()) * int((self._row_counts > 0).sum())
-        self.uplink = Uplink(network, method, policy)
-        self.backbone = Backbone(network, method)
+        self.setup_bytes = size_in_bytes(method.preinstalled()) * method.task.holders
+        self.uplink = Uplink(network, method, policy, codec)
+        self.backbone = Backbone(network, method, codec)
         self.round = 0
         """The last round that has begun."""
         self.cohort = np.empty(0, int)
@@ -76,6 +76,8 @@ class Orchestrator(Stateful, Callback):
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self.round += 1
+        if self.method.changes_every_round:
+            self.method.forget_predictions()
         self.scene = self._next_scene
         self.rounds_selected[self.cohort] += 1
         # A vehicle short of memory was sent the model, but cannot do anything with it.
@@ -105,8 +107,9 @@ class Orchestrator(Stateful, Callback):
 
     @property
     def _bytes_left(self) -> float:
-        spent = self.network.ledger.bytes
-        return self._budget - spent["uplink"] - spent["downlink"]
+        spent, method = self.network.ledger.bytes, self.method
+        downlink = max(spent["downlink"], method.downlink_reserve * method.task.holders)
+        return method.task.budget - spent["uplink"] - downlink
 
     def _look_ahead(self) -> None:
         """Refuse a run that cannot work, and let the channel fit its threshold to the payload."""
@@ -114,9 +117,12 @@ class Orchestrator(Stateful, Callback):
         feasibility.check_method(network, method, holders)
         scene, cohort = feasibility.first_cohort(network, holders, self._select, method.task.rounds)
         self.first_cohort_size = len(cohort)
-        sizes = feasibility.typical_sizes(method, [self.holdings[holder] for holder in holders])
+        sizes = feasibility.typical_sizes(
+            method, [self.holdings[holder] for holder in holders], self._codec
+        )
         network.channel.fit_threshold(float(sizes.mean()), int(scene.sharing(cohort).max()))
         if not method.quorum:
+            sizes = sizes.clip(max=method.smallest_upload)
             feasibility.check_deadline(network, self._policy, holders, sizes, method.task.rounds)
 
     def _available(self, scene: Scene) -> np.ndarray:
@@ -141,6 +147,8 @@ class Orchestrator(Stateful, Callback):
         channel, seed = self.network.channel, self.method.task.seed
         links = channel.links(self.scene, cohort)
         bytes_left = self._bytes_left / max(len(cohort), 1)
+        rounds_late = min(self._policy.patience, self.method.task.rounds - self.round)
+        capacities = channel.capacity(links, rounds_late)
         return [
             Visit(
                 vehicle=vehicle,
@@ -149,10 +157,16 @@ class Orchestrator(Stateful, Callback):
                 rows=self.holdings[vehicle],
                 model=self.backbone.offers[self.scene.station[vehicle]].weights,
                 memory=self.memories.setdefault(vehicle, {}),
-                link=Link(float(rate), float(delay), channel.threshold, bytes_left),
+                link=Link(
+                    rate, delay, channel.threshold, bytes_left, channel.most_attempts, capacity
+                ),
             )
-            for vehicle, rate, delay in zip(
-                cohort.tolist(), links.uplink_rate, links.mean_delay, strict=True
+            for vehicle, rate, delay, capacity in zip(
+                *(
+                    own.tolist()
+                    for own in (cohort, links.uplink_rate, links.mean_delay, capacities)
+                ),
+                strict=True,
             )
         ]
 
@@ -197,10 +211,7 @@ class Orchestrator(Stateful, Callback):
         self._next_scene = scene = network.scene(round + 1, network.seconds)
         self.cohort = cohort = self._select(scene)
         self.backbone.prepare(scene, cohort, round)
-        offers = self.backbone.offers
-        numbers = np.array([offer.number for offer in offers])[scene.station[cohort]]
-        sizes = np.array([size_in_bytes(offer.weights) for offer in offers])[scene.station[cohort]]
-        sizes = sizes * (numbers != self.editions[cohort])
+        numbers, sizes = self.backbone.downloads(scene.station[cohort], self.editions[cohort])
         self.editions[cohort] = numbers
         self.download_seconds = network.carry(round, scene, cohort, "model", sizes, up=False)
         if self.briefing:

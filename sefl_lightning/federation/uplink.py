@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sefl_lightning.coding.weights import Codec
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.models.weights import is_finite
 from sefl_lightning.network.network import Network, Uploads
 from sefl_lightning.network.scene import Scene
+from sefl_lightning.randomness import keyed_rng
 from sefl_lightning.stateful import Stateful
 
 log = logging.getLogger(__name__)
@@ -32,8 +34,14 @@ class Flight:
 class Uplink(Stateful):
     saved = ("flights", "busy_until", "slowest_seconds")
 
-    def __init__(self, network: Network, method: FederatedMethod, policy: StragglerPolicy) -> None:
-        self._network, self._method, self._policy = network, method, policy
+    def __init__(
+        self,
+        network: Network,
+        method: FederatedMethod,
+        policy: StragglerPolicy,
+        codec: Codec | None,
+    ) -> None:
+        self._network, self._method, self._policy, self._codec = network, method, policy, codec
         self.flights: list[Flight] = []
         self.busy_until = np.zeros(network.hardware.vehicles)
         self.slowest_seconds = 0.0
@@ -43,6 +51,9 @@ class Uplink(Stateful):
     ) -> None:
         """`busy_seconds` is the time that each has already spent on the air this round."""
         row_bytes = self._method.row_bytes
+        if self._codec:
+            for visit in visits:
+                _code(visit, self._codec)
         sizes = [[message.size(row_bytes) for message in visit.outbox] for visit in visits]
         flops = np.array([visit.flops for visit in visits])
         totals = np.array([sum(own) for own in sizes], int)
@@ -140,3 +151,12 @@ class Uplink(Stateful):
             return
         last = max(flights, key=lambda flight: flight.due_seconds)
         network.advance_to(last.due_seconds, last.compute_seconds)
+
+
+def _code(visit: Visit, codec: Codec) -> None:
+    """A model goes as its change from the one that the server sent."""
+    rng = keyed_rng(visit.seed, "codec", visit.vehicle, visit.round)
+    for message in visit.outbox:
+        if is_finite(message.tensors):
+            base = visit.model if message.kind == "model" else {}
+            message.tensors, message.coded_bytes = codec.carry(message.tensors, base, rng)

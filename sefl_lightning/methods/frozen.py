@@ -38,31 +38,42 @@ class RowSet(nn.Module):
     def holds(self, rows: np.ndarray) -> np.ndarray:
         return self.members[rows].cpu().numpy()
 
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.members.cpu().numpy())
 
-class OnboardEncoder(nn.Module):
-    """Features come from the cache, but a vehicle is charged for each once, as if it kept them."""
 
-    def __init__(self, task: Task, encoder: Encoder, unit_length: bool = True) -> None:
+class Onboard(nn.Module):
+    """A vehicle is charged once for encoding each image, as if it kept the output."""
+
+    def __init__(self, task: Task, encoder: Encoder) -> None:
         super().__init__()
         if not encoder.pretrained:
             log.warning("The frozen encoder has random weights, so accuracy will be poor")
-        self._encoder, self._encoded = encoder, RowSet(task)
-        frozen = FrozenEncoder(encoder, task.device, task.inference_precision)
-        self.features = Features(task.data, frozen, unit_length)
+        self.encoder, self._encoded = encoder, RowSet(task)
+        self.flops = encoder.profile.flops
 
     def charge(self, visit: Visit, rows: np.ndarray) -> None:
-        visit.flops += int((~self._encoded.holds(rows)).sum()) * self._encoder.profile.flops
+        visit.flops += int((~self._encoded.holds(rows)).sum()) * self.flops
         self._encoded.add(rows)
+
+    def weights(self) -> Weights:
+        return weights_of(self.encoder.layers)
+
+    def memory(self) -> int:
+        """Its weights, and the layers' outputs for one image."""
+        return FLOAT_BYTES * (self.encoder.profile.parameters + self.encoder.profile.activations)
+
+
+class OnboardEncoder(Onboard):
+    """Its features come from the cache."""
+
+    def __init__(self, task: Task, encoder: Encoder, unit_length: bool = True) -> None:
+        super().__init__(task, encoder)
+        frozen = FrozenEncoder(encoder, task.device, task.inference_precision)
+        self.features = Features(task.data, frozen, unit_length)
 
     def moments(self, rows: np.ndarray) -> Iterator[tuple[int, Tensor, Tensor]]:
         """The count, mean and variance of the rows' features, a part at a time."""
         for part in in_batches(rows, ROWS_AT_ONCE):
             variance, mean = torch.var_mean(self.features(part), dim=0, correction=0)
             yield len(part), mean, variance
-
-    def weights(self) -> Weights:
-        return weights_of(self._encoder.layers)
-
-    def memory(self) -> int:
-        """Its weights, and the layers' outputs for one image."""
-        return FLOAT_BYTES * (self._encoder.profile.parameters + self._encoder.profile.activations)

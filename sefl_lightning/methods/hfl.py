@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.errors import InputError, require
+from sefl_lightning.federation import team
 from sefl_lightning.federation.inputs import Features, Inputs
 from sefl_lightning.federation.messages import Message, Visit
-from sefl_lightning.federation.method import Task
+from sefl_lightning.federation.method import Exposure, Task
 from sefl_lightning.methods.averaging import Averaging
 from sefl_lightning.methods.frozen import OnboardEncoder, RowSet
 from sefl_lightning.models.model_file import Classifier
@@ -54,6 +55,11 @@ class HFL(Averaging):
             raise InputError(
                 "method=hfl splits a ResNet at its last block. Use encoder=resnet18 or deeper."
             )
+        require(
+            team.size() == 1,
+            "method=hfl steps all vehicles through one server, so it cannot be shared out. "
+            "Use trainer.devices=1.",
+        )
         onboard = OnboardEncoder(task, encoder.up_to(encoder.last_block), unit_length=False)
         super().__init__(
             task, nn.Linear(C1_WIDTH, task.classes), ServerActivations(onboard.features, self)
@@ -99,6 +105,9 @@ class HFL(Averaging):
         for message in messages:
             self.stored.add(message.rows)
         super().aggregate([message for message in messages if message.kind == "model"])
+
+    def exposure(self) -> Exposure:
+        return Exposure(self.stored.rows(), self.onboard.features)
 
     @property
     def row_bytes(self) -> int:

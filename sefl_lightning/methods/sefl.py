@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sefl_lightning.federation.batches import Job
 from sefl_lightning.federation.inputs import Standardised
 from sefl_lightning.federation.messages import Message, Visit
-from sefl_lightning.federation.method import FederatedMethod, Task
+from sefl_lightning.federation.method import Exposure, FederatedMethod, Task
 from sefl_lightning.methods.frozen import OnboardEncoder, RowSet
 from sefl_lightning.models.heads import Standardiser, UnitLength, zero_linear
 from sefl_lightning.models.model_file import Classifier
@@ -63,6 +63,9 @@ class SeFL(FederatedMethod):
             (head,) = trainer.train([job], self.server_epochs)
             load_weights(self.model, self.standardiser.fold(head))
             self.server_flops += self.server_epochs * len(rows) * self.model_profile.training_flops
+
+    def exposure(self) -> Exposure:
+        return Exposure(np.flatnonzero(self.row_weights.cpu().numpy()), self.inputs)
 
     def typical_upload(self, rows: np.ndarray) -> Message:
         return self._share(rows, round=1)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.errors import InputError, require
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.profile import Profile, profile
 from sefl_lightning.models.weights import weights_digest
@@ -41,6 +41,16 @@ class Encoder:
 
     def up_to(self, layer: int) -> "Encoder":
         return replace(self, layers=self.layers[:layer], last_block=None)
+
+    def without_pooling(self) -> "Encoder":
+        """Up to its last feature maps."""
+        ends = [isinstance(layer, nn.Flatten | nn.AdaptiveAvgPool2d) for layer in self.layers]
+        maps = self.up_to([*ends, True].index(True))
+        require(
+            len(maps.layers) and len(maps.profile.output_shape) == 3,
+            "This method needs an encoder that makes feature maps. Use encoder=early or a ResNet.",
+        )
+        return maps
 
     @cached_property
     def profile(self) -> Profile:

@@ -2,11 +2,12 @@
 
 import logging
 import zlib
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from sefl_lightning.batching import in_batches
@@ -14,6 +15,7 @@ from sefl_lightning.mapped import MappedFile
 from sefl_lightning.room import require_disk
 
 log = logging.getLogger(__name__)
+ROWS_A_LOCK, FOR_EVER = 2048, -1
 
 
 class FeatureTable:
@@ -24,10 +26,10 @@ class FeatureTable:
     """
 
     def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
-        self._path, self._lock = path, FileLock(path.with_suffix(".lock"))
+        self._path = path
         self._record = np.dtype([("values", "<f4", shape[1:]), ("checksum", "<u4")])
         path.parent.mkdir(parents=True, exist_ok=True)
-        with self._lock, path.open("ab") as file:
+        with FileLock(path.with_suffix(".lock")), path.open("ab") as file:
             file.truncate(shape[0] * self._record.itemsize)
         self._file = MappedFile(path)
         self._values = self._file.content.view(self._record)["values"]
@@ -50,20 +52,35 @@ class FeatureTable:
     def fill(
         self, rows: np.ndarray, compute: Callable[[np.ndarray], np.ndarray], batch_size: int
     ) -> None:
-        with self._lock:
-            if not len(rows := self._missing(rows)):
-                return
-            require_disk(
-                self._path.parent, len(rows) * self._record.itemsize, "The features", "cache_dir"
-            )
-            bar = tqdm(desc="Encoding", total=len(rows), unit="image", leave=False, disable=None)
-            with bar, self._path.open("r+b") as file:
-                for batch in in_batches(rows, batch_size):
-                    for row, features in zip(batch.tolist(), compute(batch), strict=True):
-                        file.seek(row * self._record.itemsize)
-                        file.write(features.tobytes() + _checksum(features.data, row))
-                    bar.update(len(batch))
-        log.info(f"Encoded {len(rows):,} images")
+        """Jobs that need the same rows share the work: each first takes the parts that are free."""
+        if not len(rows := self._missing(rows)):
+            return
+        require_disk(
+            self._path.parent, len(rows) * self._record.itemsize, "The features", "cache_dir"
+        )
+        parts = deque((part, 0) for part in np.unique(rows // ROWS_A_LOCK).tolist())
+        encoded = 0
+        with tqdm(desc="Encoding", total=len(rows), unit="image", leave=False, disable=None) as bar:
+            while parts:
+                part, timeout = parts.popleft()
+                own = rows[rows // ROWS_A_LOCK == part]
+                try:
+                    with FileLock(self._path.with_suffix(f".{part}.lock"), timeout):
+                        absent = self._missing(own)
+                        bar.update(len(own) - len(absent))
+                        for batch in in_batches(absent, batch_size):
+                            self._write(batch, compute(batch))
+                            encoded += len(batch)
+                            bar.update(len(batch))
+                except Timeout:
+                    parts.append((part, FOR_EVER))
+        log.info(f"Encoded {encoded:,} images")
+
+    def _write(self, rows: np.ndarray, features: np.ndarray) -> None:
+        with self._path.open("r+b") as file:
+            for row, own in zip(rows.tolist(), features, strict=True):
+                file.seek(row * self._record.itemsize)
+                file.write(own.tobytes() + _checksum(own.data, row))
 
 
 def _checksum(features: memoryview, row: int) -> bytes:

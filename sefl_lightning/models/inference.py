@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.fx.proxy import TraceError
 
@@ -42,12 +42,14 @@ class FrozenEncoder:
         return layers.to(self.device, DTYPES[self.precision]).to(memory_format=torch.channels_last)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        return self.outputs(pixels).contiguous().cpu().numpy()
+
+    def outputs(self, pixels: np.ndarray) -> Tensor:
         """float32 outputs for at most `batch_size` uint8 images."""
         # Kernels are picked by shape. One shape keeps an image's features the same in any batch.
         padded = np.zeros((self.batch_size, *pixels.shape[1:]), np.uint8)
         padded[: len(pixels)] = pixels
         layers = self._layers
-        with torch.inference_mode():
+        with torch.no_grad():
             inputs = self.encoder.preprocessing(torch.from_numpy(padded).to(self.device))
-            outputs = layers(inputs.to(DTYPES[self.precision]))[: len(pixels)]
-            return outputs.float().contiguous().cpu().numpy()
+            return layers(inputs.to(DTYPES[self.precision]))[: len(pixels)].float()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sefl_lightning.atomic import atomic_write
 from sefl_lightning.errors import InputError, require
-from sefl_lightning.models import resnet, small
+from sefl_lightning.models import conv_head, resnet, small
 from sefl_lightning.models.encoder import Encoder, Preprocessing
 from sefl_lightning.models.heads import UnitLength
 from sefl_lightning.models.timm_encoder import timm_encoder
@@ -23,11 +23,26 @@ FORMAT_VERSION = 1
 ENCODERS: dict[str, Callable[[str, int, int], Encoder]] = {
     "resnet.resnet": lambda name, size, _: resnet.resnet(name, size, pretrained=False),
     "resnet.shallow": lambda _, size, __: resnet.shallow(size, pretrained=False),
+    "resnet.early": lambda _, size, __: resnet.early(size, pretrained=False),
     "small.cnn": lambda _, size, channels: small.cnn(size, channels),
     "small.mlp": lambda _, size, channels: small.mlp(size, channels),
     "timm_encoder.timm_encoder": lambda name, size, _: timm_encoder(name, size, pretrained=False),
 }
-PLAIN_LAYERS: dict[str, Callable[[], nn.Module]] = {"UnitLength": UnitLength, "ReLU": nn.ReLU}
+# Each is made from its own tensors.
+HEAD_LAYERS: dict[str, Callable[[Weights], nn.Module]] = {
+    "UnitLength": lambda _: UnitLength(),
+    "UnitPower": lambda _: conv_head.UnitPower(),
+    "Subspace": lambda own: conv_head.Subspace(own["directions"]),
+    "ReLU": lambda _: nn.ReLU(),
+    "Flatten": lambda _: nn.Flatten(),
+    "Halving": lambda _: conv_head.Halving(),
+    "MeanOverPositions": lambda _: conv_head.MeanOverPositions(),
+    "BatchNorm2d": lambda own: nn.BatchNorm2d(len(own["weight"])),
+    "Linear": lambda own: nn.Linear(own["weight"].shape[1], len(own["weight"]), "bias" in own),
+    "Convolution": lambda own: conv_head.Convolution(
+        own["weight"].shape[1], len(own["weight"]), own["weight"].shape[2], "bias" in own
+    ),
+}
 
 
 class Classifier(nn.Module):
@@ -94,7 +109,7 @@ def load_model(path: Path) -> SavedModel:
 def _rebuild(description: dict[str, Any], tensors: Weights, path: Path) -> Classifier:
     kind = description["encoder"]["_target_"].removeprefix("sefl_lightning.models.")
     require(
-        kind in ENCODERS and set(description["head"]) <= {"Linear", *PLAIN_LAYERS},
+        kind in ENCODERS and set(description["head"]) <= set(HEAD_LAYERS),
         f"{path} has an encoder or head of your own. "
         "Load its tensors into your classes with safetensors.",
     )
@@ -104,11 +119,13 @@ def _rebuild(description: dict[str, Any], tensors: Weights, path: Path) -> Class
     )
     head = nn.Sequential()
     for position, layer in enumerate(description["head"]):
-        if layer == "Linear":
-            outputs, inputs = tensors[f"head.{position}.weight"].shape
-            head.append(nn.Linear(inputs, outputs, bias=f"head.{position}.bias" in tensors))
-        else:
-            head.append(PLAIN_LAYERS[layer]())
+        prefix = f"head.{position}."
+        own = {
+            name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)
+        }
+        head.append(HEAD_LAYERS[layer](own))
+    if "UnitPower" in description["head"]:
+        encoder = encoder.without_pooling()
     classifier = Classifier(preprocessing, encoder.layers, head)
     classifier.load_state_dict(tensors)
     return classifier

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torchvision
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from torch import nn
+from torch import Tensor, nn
 
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.models.encoder import Encoder, Preprocessing
@@ -15,6 +15,7 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 NAMES = ("resnet18", "resnet34", "resnet50", "resnet101")
 WEIGHTS_FILE = "model.safetensors"
+CONTRAST_FLOOR = 2.55
 
 
 def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
@@ -43,6 +44,26 @@ def shallow(image_size: int, pretrained: bool, weights: str | None = None) -> En
     encoder = whole.up_to(names.index("layer3_0"))
     encoder.layers.add_module("flatten", nn.Flatten())
     return encoder
+
+
+class EvenContrast(nn.Module):
+    """Each image to mean 0 and deviation 1. The floor keeps a blank one from becoming noise."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        centred = pixels.float() - pixels.float().mean(dim=(1, 2, 3), keepdim=True)
+        deviation = centred.square().mean(dim=(1, 2, 3), keepdim=True).sqrt()
+        return (centred / (deviation + CONTRAST_FLOOR)).to(pixels.dtype)
+
+
+def early(image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+    """ResNet-18's flattened layer1 maps, without the max-pool, of images with even contrast."""
+    whole = dict(resnet("resnet18", image_size, pretrained, weights).layers.named_children())
+    layers: OrderedDict[str, nn.Module] = OrderedDict(contrast=EvenContrast())
+    layers.update((name, whole[name]) for name in ("conv1", "bn1", "relu", "layer1_0", "layer1_1"))
+    layers.update(flatten=nn.Flatten())
+    # Pixels stay whole numbers, which bf16 holds exactly.
+    unscaled = Preprocessing(image_size, (0.0,) * 3, (1 / 255,) * 3)
+    return Encoder(nn.Sequential(layers), unscaled, pretrained)
 
 
 def published_weights(name: str) -> Path:

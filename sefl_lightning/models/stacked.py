@@ -9,6 +9,8 @@ from torch.nn import functional
 from sefl_lightning.models.weights import Weights
 
 CHANNELWISE = (nn.ReLU, nn.MaxPool2d, nn.AvgPool2d)
+# Beyond these, the pooled kernel's sums outgrow the registers, or its strips the cache.
+MOST_FILTERS, LONGEST_FILTER, MOST_VALUES = 64, 1024, 2**14
 
 
 def _layers(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -43,33 +45,72 @@ class Stacked:
         """Weights are (copies, ...), and inputs and scores are (copies, batch, ...)."""
         copies, batch = inputs.shape[:2]
         x = inputs
-        if x.dim() == 5:
+        if x.dim() == 5 and type(self._layers[0][1]) is nn.Flatten:
+            x = x.flatten(2)
+        elif x.dim() == 5:
             # To (batch, copies × channels, height, width), channels last.
             x = x.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
-        for name, layer in self._layers:
-            weight, bias = weights.get(f"{name}weight"), weights.get(f"{name}bias")
+        layers = self._layers[::-1]
+        while layers:
+            name, layer = layers.pop()
+            bias = weights.get(f"{name}bias")
             if isinstance(layer, nn.Conv2d):
-                assert weight is not None
-                x = functional.conv2d(
-                    x,
-                    weight.flatten(0, 1),
-                    None if bias is None else bias.flatten(),
-                    layer.stride,
-                    layer.padding,
-                    layer.dilation,
-                    layer.groups * copies,
-                )
+                and_pool = _is_small(layer, x) and _take_pool(layers)
+                x = _convolve(layer, x, weights[f"{name}weight"], bias, and_pool)
             elif isinstance(layer, nn.Linear):
-                assert weight is not None
-                # Weight on the left, so that its gradient comes out in its own layout.
-                x = (
-                    torch.bmm(weight, x.mT)
-                    if bias is None
-                    else torch.baddbmm(bias[..., None], weight, x.mT)
-                )
-                x = x.mT
+                x = _multiply(x, weights[f"{name}weight"], bias)
             elif isinstance(layer, nn.Flatten):
                 x = x.reshape(batch, copies, -1).transpose(0, 1) if x.dim() == 4 else x
             else:
                 x = layer(x)
         return x
+
+
+def _is_small(layer: nn.Conv2d, maps: Tensor) -> bool:
+    """Whether it suits the pooled kernel, which has one thread and cannot beat PyTorch on many."""
+    plain = layer.stride == layer.dilation == (1, 1) and not isinstance(layer.padding, str)
+    in_fp32 = maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    filters = layer.out_channels // layer.groups <= MOST_FILTERS
+    short = layer.weight[0].numel() <= LONGEST_FILTER
+    few_values = maps.shape[2] * maps.shape[3] * layer.in_channels <= MOST_VALUES
+    fits = plain and in_fp32 and filters and short and few_values
+    return fits and maps.is_cpu and torch.get_num_threads() <= 2
+
+
+def _halves(layer: nn.Module) -> bool:
+    if type(layer) is not nn.MaxPool2d:
+        return False
+    settings = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.ceil_mode)
+    return settings == (2, 2, 0, 1, False)
+
+
+def _take_pool(following: list[tuple[str, nn.Module]]) -> bool:
+    """Removes the next two layers if they are a 2 × 2 max-pool and a ReLU, which commute."""
+    pair = [layer for _, layer in following[-2:]]
+    if found := any(map(_halves, pair)) and nn.ReLU in map(type, pair):
+        del following[-2:]
+    return found
+
+
+def _convolve(
+    layer: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None, and_pool: bool
+) -> Tensor:
+    groups = layer.groups * len(weight)
+    weight, bias = weight.flatten(0, 1), None if bias is None else bias.flatten()
+    if not and_pool:
+        return functional.conv2d(
+            maps, weight, bias, layer.stride, layer.padding, layer.dilation, groups
+        )
+    # Here, because only these models need wait for Numba.
+    from sefl_lightning.models.pooled_convolution import PooledConvolution
+
+    tall, wide = map(int, layer.padding)
+    maps = functional.pad(maps, (wide, wide, tall, tall)) if tall or wide else maps
+    return PooledConvolution.apply(maps, weight, torch.zeros(len(weight)) if bias is None else bias)
+
+
+def _multiply(vectors: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # Weight on the left, so that its gradient comes out in its own layout.
+    if bias is None:
+        return torch.bmm(weight, vectors.mT).mT
+    return torch.baddbmm(bias[..., None], weight, vectors.mT).mT

@@ -46,6 +46,15 @@ def average(models: Sequence[Weights], shares: Sequence[float]) -> Weights:
     return mean
 
 
+def as_vector(weights: Weights) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in weights.values()])
+
+
+def from_vector(vector: Tensor, like: Weights) -> Weights:
+    parts = vector.split([tensor.numel() for tensor in like.values()])
+    return {name: part.view(like[name].shape) for name, part in zip(like, parts, strict=True)}
+
+
 def weights_digest(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for tensor in model.state_dict().values():

@@ -15,6 +15,7 @@ from sefl_lightning.atomic import atomic_write
 from sefl_lightning.report import formats
 from sefl_lightning.report.exhibits import Exhibit, Kind, Table
 from sefl_lightning.report.figures.curves import curve_figures
+from sefl_lightning.report.figures.pareto import pareto_figures
 from sefl_lightning.report.figures.single_runs import single_run_figures
 from sefl_lightning.report.figures.style import RC
 from sefl_lightning.report.figures.sweeps import sweep_figures
@@ -94,6 +95,6 @@ class Report:
 
 def kinds_of(study: Study, targets: Sequence[float]) -> list[Kind]:
     results, *other_tables = result_tables(study, targets)
-    figures = [*sweep_figures(study), *curve_figures(study)]
+    figures = [*pareto_figures(study), *sweep_figures(study), *curve_figures(study)]
     kinds = [results, *figures, *other_tables, *single_run_figures(study)]
     return [kind for kind in kinds if kind.exhibits]

@@ -6,12 +6,20 @@ from typing import Any
 
 METHODS = {
     "sefl": "SeFL",
+    "sefl_adaptive": "Adaptive SeFL",
+    "central": "Central",
+    "fed3r": "Fed3R",
+    "fedncm": "FedNCM",
     "tfl": "TFL",
     "hfl": "HFL",
     "ftfl": "FTFL",
     "flexible": "Flexible",
     "hierfavg": "HierFAvg",
     "fedavg": "FedAvg",
+    "fedprox": "FedProx",
+    "scaffold": "SCAFFOLD",
+    "fedadam": "FedAdam",
+    "fedbuff": "FedBuff",
 }
 
 

@@ -24,9 +24,10 @@ class Setting:
         """For the fields that all seeds share."""
         return self.runs[0].result
 
-    @property
+    @cached_property
     def values(self) -> dict[str, Any]:
-        return self.result["settings"]
+        settings = self.result["settings"]
+        return settings | {"codec.name": settings.get("codec.name", "none")}
 
     @property
     def method(self) -> str:

@@ -13,7 +13,7 @@ from sefl_lightning.report.setting import Setting, grouped
 def is_variant_key(key: str) -> bool:
     if key.startswith("selection."):
         return key != "selection.fraction"
-    return key.startswith("method.") or key in ("policy", "topology.aggregator")
+    return key.startswith(("method.", "codec.")) or key in ("policy", "topology.aggregator")
 
 
 class Study:

@@ -21,8 +21,6 @@ from sefl_lightning.run.checks import check
 from sefl_lightning.run.settings import Config, build
 
 log = logging.getLogger(__name__)
-# Below this, casting the weights costs more than bf16 saves.
-BF16_PARAMETERS = 1_000_000
 
 
 def build_data(config: Config) -> ImageDataModule:
@@ -77,8 +75,21 @@ def partition(config: Config, data: ImageDataModule, network: Network) -> np.nda
     return owners
 
 
+def assemble(
+    config: Config, data: ImageDataModule, local_rank: int = 0
+) -> tuple[Orchestrator, np.ndarray]:
+    """With the owner of each row."""
+    network, device = build_network(config), _device(config["trainer"], local_rank)
+    owners = partition(config, data, network)
+    return build_orchestrator(config, data, network, owners, device), owners
+
+
 def build_orchestrator(
-    config: Config, data: ImageDataModule, network: Network, owners: np.ndarray
+    config: Config,
+    data: ImageDataModule,
+    network: Network,
+    owners: np.ndarray,
+    device: torch.device,
 ) -> Orchestrator:
     shuffled = keyed_rng(config["seed"], "order").permutation(data.split.train)
     by_vehicle = shuffled[np.argsort(owners[shuffled], kind="stable")]
@@ -86,25 +97,27 @@ def build_orchestrator(
     if empty := int((counts == 0).sum()):
         log.info(f"{empty} of {len(counts)} vehicles have no training data, and sit out")
     return Orchestrator(
-        method=_build_method(config, data),
+        method=_build_method(config, data, len(counts) - empty, device),
         network=network,
         selection=build(config["selection"]),
         policy=StragglerPolicy(
             config["policy"], config["max_staleness"], config["staleness_decay"]
         ),
         holdings=np.split(by_vehicle, counts.cumsum()[:-1]),
-        budget_mib=config["budget_mib"],
+        codec=build(config["codec"]),
     )
 
 
 def training_precision(config: Config, method: FederatedMethod) -> str:
     if config["trainer"]["precision"] != "auto":
         return config["trainer"]["precision"]
-    large = sum(parameter.numel() for parameter in method.parameters()) > BF16_PARAMETERS
-    return "bf16-mixed" if large and has_fast_bf16(method.task.device) else "32-true"
+    fast = method.gains_from_bf16 and has_fast_bf16(method.task.device)
+    return "bf16-mixed" if fast else "32-true"
 
 
-def _build_method(config: Config, data: ImageDataModule) -> FederatedMethod:
+def _build_method(
+    config: Config, data: ImageDataModule, holders: int, device: torch.device
+) -> FederatedMethod:
     torch.manual_seed(int(keyed_rng(config["seed"], "weights").integers(2**62)))
     shared = (
         "seed",
@@ -119,19 +132,21 @@ def _build_method(config: Config, data: ImageDataModule) -> FederatedMethod:
         data=data,
         encoder=build(config["encoder"], channels=data.corpus.images.channels),
         optimizer=build(config["optimizer"]),
-        device=_device(config["trainer"]),
+        device=device,
+        holders=holders,
+        budget=(config["budget_mib"] or np.inf) * 2**20,
         **{key: config[key] for key in shared},
     )
     return build(config["method"], task=task).to(task.device, memory_format=torch.channels_last)
 
 
-def _device(trainer: Config) -> torch.device:
+def _device(trainer: Config, local_rank: int) -> torch.device:
     accelerator, devices = trainer["accelerator"], trainer["devices"]
     if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    number = 0 if devices == 1 else devices[0]
+    numbers = range(devices) if isinstance(devices, int) else devices
     require(
-        number < torch.cuda.device_count(),
-        f"There is no CUDA device {number}. Use trainer.accelerator=cpu.",
+        max(numbers) < torch.cuda.device_count(),
+        f"There is no CUDA device {max(numbers)}. Use trainer.accelerator=cpu.",
     )
-    return torch.device("cuda", number)
+    return torch.device("cuda", numbers[local_rank])

@@ -61,7 +61,7 @@ class SafeCheckpointIO(CheckpointIO):
 
 
 class Checkpointer(Callback):
-    """Saves between rounds, now and then and after the last. It must be the last callback."""
+    """Saves between rounds, now and then and after the last. It must follow those with state."""
 
     def __init__(self, path: Path, seconds: float) -> None:
         self._path, self._seconds = path, seconds

@@ -56,9 +56,9 @@ FAILURE = Rule(
     "[unit,first round] or [unit,first round,last round]",
     lambda value: list_of(whole(0), 2, 3).holds(value) and value[1] <= value[-1],
 )
-ONE_DEVICE = Rule(
-    "1, or [N] for one GPU: a run uses one device",
-    lambda value: value == 1 or list_of(whole(0), 1, 1).holds(value),
+DEVICES = Rule(
+    "a count of processes from 1 to 256, or a list of different GPUs",
+    lambda v: whole(1, 256).holds(v) or (list_of(whole(0)).holds(v) and len(set(v)) == len(v)),
 )
 
 # The keys of each group, with spaces between those that share a rule.
@@ -77,6 +77,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "inference_precision": one_of("auto", "fp32", "bf16"),
     },
     "method": {"server_epochs sync_every": whole(1), "standardise": FLAG},
+    "codec": {"bits": whole(2, 16), "fraction": ABOVE_ZERO},
     "encoder": {
         "image_size": whole(8, MAX_IMAGE_SIZE),
         "pretrained": FLAG,
@@ -150,22 +151,45 @@ RULES: dict[str, dict[str, Rule]] = {
     },
     "trainer": {
         "accelerator": one_of("auto", "cpu", "cuda", "gpu"),
-        "devices": ONE_DEVICE,
+        "devices": DEVICES,
+        "num_nodes": whole(1, 1024),
         "precision": one_of("auto", "32-true", "bf16-mixed"),
     },
 }
+# Null unless a method's YAML sets them. A user's method may mean something else by these names.
+METHOD_RULES: dict[str, Rule] = {
+    "buffer": whole(1),
+    "channels": whole(1, 256),
+    "width scout_width": whole(1, 1024),
+    "scouts": whole(0, 1000),
+    "dimensions": or_null(whole(1)),
+    "unit_classes": FLAG,
+    "mu": NOT_NEGATIVE,
+    "server_lr tau ridge sample_bytes": POSITIVE,
+    "epsilon": or_null(number("a number from 0.1 to 10,000", lambda value: 0.1 <= value <= 1e4)),
+    "delta": number("a number from 1e-12 to 0.1", lambda value: 1e-12 <= value <= 0.1),
+    "image_format": one_of("webp", "jpeg"),
+}
+METHOD_KEYS = " ".join(METHOD_RULES).split()
 
 
 def check(config: dict[str, Any]) -> None:
     for group, rules in RULES.items():
-        values = config[group] if group else config
-        for keys, rule in rules.items():
-            for key in filter(values.__contains__, keys.split()):
-                name = f"{group}.{key}".lstrip(".")
-                require(
-                    rule.holds(values[key]), f"{name} is {values[key]!r}. Set it to {rule.wanted}."
-                )
+        _check_keys(group, config[group] if group else config, rules)
+    check_method_keys({key: own for key, own in config["method"].items() if own is not None})
     _check_combinations(config)
+
+
+def check_method_keys(method: dict[str, Any]) -> None:
+    if method.get("_target_", "").startswith("sefl_lightning."):
+        _check_keys("method", method, METHOD_RULES)
+
+
+def _check_keys(group: str, values: dict[str, Any], rules: dict[str, Rule]) -> None:
+    for keys, rule in rules.items():
+        for key in filter(values.__contains__, keys.split()):
+            name = f"{group}.{key}".lstrip(".")
+            require(rule.holds(values[key]), f"{name} is {values[key]!r}. Set it to {rule.wanted}.")
 
 
 def _check_combinations(config: dict[str, Any]) -> None:

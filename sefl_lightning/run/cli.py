@@ -71,4 +71,5 @@ def _run(composed: DictConfig, folder: RunFolder, typed: list[str]) -> None:
     if context.mode == RunMode.MULTIRUN:
         labels = Labels(folder.path.parent.name, overrides.setting(context, typed))
     folder = resumed or folder
-    print(closing_summary(run_job(config, folder, labels, resuming=bool(resumed)), folder.path))
+    if result := run_job(config, folder, labels, resuming=bool(resumed)):
+        print(closing_summary(result, folder.path))

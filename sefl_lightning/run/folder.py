@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,8 @@ class RunFolder:
     def remove_if_unused(self) -> None:
         if self.path.is_dir() and {path.name for path in self.path.iterdir()} <= {".lock"}:
             (self.path / ".lock").unlink(missing_ok=True)
-            self.path.rmdir()
+            with suppress(FileNotFoundError):  # Another of the run's processes was first.
+                self.path.rmdir()
 
     def read(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
@@ -62,7 +63,8 @@ class RunFolder:
             )
         if "experiment" in overridden:  # It may set any key, so all of them are compared.
             return asked
-        config = manifest["config"]
+        config = asked | manifest["config"]  # A stored run may be older than a key.
+        config["trainer"].setdefault("num_nodes", 1)
         for key in overridden:
             require(
                 key in flatten(asked) or key in asked,

@@ -9,22 +9,24 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.errors import require
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.hardware import keep_freed_memory
 from sefl_lightning.models.model_file import SavedModel, save_model
 from sefl_lightning.models.weights import weights_digest
-from sefl_lightning.run import assembly, results
-from sefl_lightning.run.checkpoint import Checkpointer, SafeCheckpointIO
+from sefl_lightning.run import assembly, processes, results
+from sefl_lightning.run.checkpoint import Checkpointer
 from sefl_lightning.run.film import Film
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.footprint import require_room
+from sefl_lightning.run.lightning_setup import make_trainer
+from sefl_lightning.run.processes import Place
 from sefl_lightning.run.recorder import Recorder
 from sefl_lightning.run.scoring import Scoreboard
-from sefl_lightning.run.settings import Config, identity
+from sefl_lightning.run.settings import Config, identity, in_precision
 from sefl_lightning.run.tracking import Labels, tracking
 
 log = logging.getLogger(__name__)
@@ -37,19 +39,48 @@ def run_job(
     resuming: bool = False,
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
-    """Run it, go on from its checkpoint, or find it finished. Returns what result.json holds."""
+    """Run it, go on from its checkpoint, or find it finished. Returns what result.json holds.
+
+    In a process that only follows another, that is nothing.
+    """
     started = time.monotonic()
     keep_freed_memory()
+    with processes.joined(config["trainer"]) as place:
+        if place.rank:
+            follow(place)
+            return {}
+        data = assembly.build_data(config)
+        config = assembly.fit_to_data(config, data)
+        settings = identity(config, data.digest)
+        with folder.locked():
+            folder.require_same_run(settings, config["seed"], resuming)
+            result = folder.read("result.json")
+            if result and result["rounds"] == config["rounds"]:
+                log.info(f"Already finished: {folder.path}")
+                return result
+            return _train(config, settings, data, folder, labels, started, callbacks, place)
+
+
+def follow(place: Place) -> None:
+    """Run what the leader orders, and write nothing."""
+    keep_freed_memory()
+    if (order := place.take_order()) is None:
+        return
+    logging.getLogger("sefl_lightning").setLevel(logging.ERROR)
+    config = order["config"]
     data = assembly.build_data(config)
-    config = assembly.fit_to_data(config, data)
-    settings = identity(config, data.digest)
-    with folder.locked():
-        folder.require_same_run(settings, config["seed"], resuming)
-        result = folder.read("result.json")
-        if result and result["rounds"] == config["rounds"]:
-            log.info(f"Already finished: {folder.path}")
-            return result
-        return _train(config, settings, data, folder, labels, started, callbacks)
+    require(data.digest == order["data"], "The machines hold different data. Copy data.root anew.")
+    orchestrator, _ = assembly.assemble(config, data, place.local_rank)
+    trainer = make_trainer(config, orchestrator, place, [orchestrator])
+    orchestrator.method.inputs.prepare()
+    _fit_and_test(trainer, orchestrator.method, order["checkpoint"])
+
+
+def _fit_and_test(trainer: Trainer, method: FederatedMethod, checkpoint: str | None) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        trainer.fit(method, datamodule=method.task.data, ckpt_path=checkpoint)
+        trainer.test(method, datamodule=method.task.data, verbose=False)
 
 
 def _train(
@@ -60,6 +91,7 @@ def _train(
     labels: Labels,
     started: float,
     callbacks: Sequence[Callback],
+    place: Place,
 ) -> dict[str, Any]:
     described: Config = {
         "config": config,
@@ -68,38 +100,30 @@ def _train(
     }
     if began := (folder.read("run.json") or {}).get("environment"):
         # On another machine, "auto" must not change a run's precision halfway.
-        trainer_keys = config["trainer"] | {"precision": began["precision"]}
-        config = config | {
-            "trainer": trainer_keys,
-            "inference_precision": began["inference_precision"],
-        }
-    network = assembly.build_network(config)
-    owners = assembly.partition(config, data, network)
-    orchestrator = assembly.build_orchestrator(config, data, network, owners)
+        config = in_precision(config, began)
+    orchestrator, owners = assembly.assemble(config, data)
     method, scoreboard, film = orchestrator.method, Scoreboard(data), Film(orchestrator)
     recorder = Recorder(folder.path / "rounds.csv", orchestrator, scoreboard, started)
     checkpointer = Checkpointer(folder.checkpoint, config["checkpoint_seconds"])
-    trainer = _trainer(
-        config, method, [*callbacks, orchestrator, scoreboard, film, recorder, checkpointer]
+    trainer = make_trainer(
+        config,
+        orchestrator,
+        place,
+        [*callbacks, orchestrator, scoreboard, film, recorder, checkpointer],
     )
     require_room(orchestrator, folder.path)
     described["environment"] = results.environment(config, method.task.device, trainer.precision)
+    checkpoint = str(folder.checkpoint.absolute()) if folder.checkpoint.exists() else None
+    # On other machines, "auto" must mean what it does here.
+    agreed = in_precision(config, described["environment"])
+    place.give_order({"config": agreed, "data": data.digest, "checkpoint": checkpoint})
     method.inputs.prepare()
     untrained = weights_digest(method.model)
 
     run_id, labels = _announce(folder, described, labels, method)
-    with (
-        tracking(config, labels, folder.path, run_id, fingerprint(settings)) as logger,
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", module="lightning")
+    with tracking(config, labels, folder.path, run_id, fingerprint(settings)) as logger:
         trainer.logger = logger
-        trainer.fit(
-            method,
-            datamodule=data,
-            ckpt_path=folder.checkpoint if folder.checkpoint.exists() else None,
-        )
-        trainer.test(method, datamodule=data, verbose=False)
+        _fit_and_test(trainer, method, checkpoint)
         result = results.summarise(config, orchestrator, scoreboard, recorder.history[-1])
         result["trained"] = weights_digest(method.model) != untrained
         _log_summary(logger, result)
@@ -134,30 +158,6 @@ def _announce(
     }
     folder.write("run.json", manifest | described)
     return manifest["run_id"], Labels(**manifest["labels"])
-
-
-def _trainer(config: Config, method: FederatedMethod, callbacks: list[Callback]) -> Trainer:
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    device = method.task.device
-    chosen = config["trainer"] | {
-        "accelerator": device.type,
-        "devices": [device.index] if device.type == "cuda" else 1,
-        "precision": assembly.training_precision(config, method),
-    }
-    chosen.setdefault("deterministic", "warn" if device.type == "cuda" else None)
-    return Trainer(
-        **chosen,
-        max_epochs=config["rounds"],
-        check_val_every_n_epoch=config["eval_every"],
-        callbacks=callbacks,
-        # On SLURM, Lightning would otherwise requeue with checkpoints of its own.
-        plugins=[SafeCheckpointIO(device), LightningEnvironment()],
-        num_sanity_val_steps=0,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
 
 
 def _log_summary(logger: Logger | None, result: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.run import overrides, user_code
-from sefl_lightning.run.checks import check
+from sefl_lightning.run.checks import check, check_method_keys
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.resolvers import config_folder, register_resolvers
 from sefl_lightning.run.settings import COMPONENTS, Config, in_effect, plain
@@ -38,6 +38,7 @@ def settle(composed: DictConfig, context: Any) -> tuple[Config, RunFolder | None
         user_code.refuse_foreign_targets(config, asked, config_folder("conf"))
         check(config)
     effective = in_effect(config)
+    check_method_keys(effective["method"])
     overrides.refuse_unused_keys(config, effective)
     for group, _, name in (key.partition(".") for key in typed):
         if name and group in COMPONENTS and name not in effective[group]:

@@ -9,14 +9,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
 from sefl_lightning.errors import InputError, require
-from sefl_lightning.run.checks import RULES
+from sefl_lightning.run.checks import METHOD_KEYS, RULES
 from sefl_lightning.run.settings import COMPONENTS, PATHS, Config, flatten
 
 KNOWN_KEYS = [
     f"{group}.{key}".lstrip(".")
     for group, rules in RULES.items()
     for key in " ".join(rules).split()
-]
+] + [f"method.{key}" for key in METHOD_KEYS]
 # The run sets Lightning's other options itself, or they would cut rounds or scoring short.
 TRAINER_OPTIONS = ("deterministic", "benchmark", "profiler", "detect_anomaly")
 

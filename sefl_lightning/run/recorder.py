@@ -49,10 +49,6 @@ class Recorder(Stateful, Callback):
             mininterval=0.1 if sys.stderr.isatty() else 10,
         )
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.current_epoch + 1 == trainer.max_epochs:
-            trainer.check_val_every_n_epoch = 1
-
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         row = self._row()
         self.history.append(row)

@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.run.checks import METHOD_KEYS
 
 Config = dict[str, Any]
 
@@ -25,13 +26,14 @@ COMPONENTS = (
     "mobility",
     "topology",
     "selection",
+    "codec",
 )
 INPUT_FILES = ("encoder.weights", "mobility.trace", "topology.file")
 PATHS = ("data.root", *INPUT_FILES)
 # These change where and how a run goes, but not its result beyond rounding.
 INCIDENTAL = (
     *("cache_dir", "resume", "checkpoint_seconds", "cohort_size", "logger", "data.url"),
-    *("trainer.accelerator", "trainer.devices"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
 )
 
 
@@ -53,6 +55,14 @@ def in_effect(config: Config) -> Config:
     return config | {
         "cache_dir": str(Path(str(config["cache_dir"])).expanduser().resolve()),
         "resume": None,
+    }
+
+
+def in_precision(config: Config, environment: Config) -> Config:
+    """With "auto" settled as it was in that environment."""
+    return config | {
+        "trainer": config["trainer"] | {"precision": environment["precision"]},
+        "inference_precision": environment["inference_precision"],
     }
 
 
@@ -102,6 +112,8 @@ def identity(config: Config, data_digest: str) -> Config:
 def _significant(config: Config) -> Config:
     flat = flatten(config)
     settings = {key: _canonical(value) for key, value in flat.items() if not is_incidental(key)}
+    if config["codec"]["name"] == "none":  # Stored runs without a codec do not name one.
+        del settings["codec.name"], settings["codec._target_"]
     for group in COMPONENTS:
         # A user who edits a component must not be handed the results of its last version.
         if not config[group]["_target_"].startswith("sefl_lightning."):
@@ -123,9 +135,13 @@ def _taken(component: Config, group: str) -> Config:
         "_target_" in component,
         f"{group}={component['name']} names no class. Add _target_ to its YAML.",
     )
-    return {key: component[key] for key in ("name", "_target_")} | _accepted(
-        _target(component), component
-    )
+    parameters = _parameters(_target(component))
+    taken = {key: value for key, value in component.items() if key in parameters}
+    for key in METHOD_KEYS if group == "method" else ():
+        # Null stands for "not set", which must not replace a constructor's own default.
+        if taken.get(key, 0) is None and parameters[key].default is not inspect.Parameter.empty:
+            del taken[key]
+    return {key: component[key] for key in ("name", "_target_")} | taken
 
 
 def _target(component: Config) -> Callable[..., Any]:
@@ -143,9 +159,9 @@ def _accepted(target: Callable[..., Any], values: Config) -> Config:
     return {key: value for key, value in values.items() if key in names}
 
 
-def _parameters(target: Callable[..., Any]) -> set[str]:
+def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """A class that takes **options is taken to pass them to its parent."""
     parameters = inspect.signature(target).parameters
     passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    inherited = _parameters(target.__mro__[1]) if passes_on and inspect.isclass(target) else set()
-    return set(parameters) | inherited
+    inherited = _parameters(target.__mro__[1]) if passes_on and inspect.isclass(target) else {}
+    return inherited | dict(parameters)

@@ -133,3 +133,17 @@ def test_an_epoch_sees_each_row_once_in_even_batches(count, batch_size):
 def test_the_cosine_schedule_halves_the_rate_halfway():
     optimizer = SGD(lr=0.2, momentum=0, weight_decay=0, schedule="cosine")
     assert [optimizer.rate(progress) for progress in (0, 0.5, 1)] == pytest.approx([0.2, 0.1, 0])
+
+
+def test_threads_that_each_take_whole_cohorts_change_nothing():
+    torch.manual_seed(0)
+    make, shape = MODELS["cnn"]
+    model, threads = make(), torch.get_num_threads()
+    inputs, labels, jobs = setting(model, shape)
+    optimizer = SGD(lr=LR, momentum=0.9, weight_decay=0.01)
+    one, three = (
+        LocalTrainer(model, inputs, labels, optimizer, LR, BATCH, 2, count).train(jobs(), EPOCHS)
+        for count in (1, 3)
+    )
+    torch.testing.assert_close(one, three, atol=1e-5, rtol=0)
+    assert torch.get_num_threads() == threads

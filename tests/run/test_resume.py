@@ -25,6 +25,7 @@ MOVING = (
     "hardware.battery_joules=0.3",
     "topology.failure_rate=0.05",
 )
+BUDGETED = ("budget_mib=0.1", "method.server_epochs=2", "method.scout_width=4", "method.width=8")
 COMMAND = (
     "data=drawn",
     "encoder=cnn",
@@ -77,6 +78,14 @@ def break_off(train, monkeypatch, tmp_path):
         ("method=fedavg", "selection.fraction=0.5"),
         ("method=hierfavg", *MOVING),
         ("method=flexible", *MOVING),
+        ("method=fedprox", "codec=quantised"),
+        ("method=scaffold", "codec=topk"),
+        ("method=fedadam",),
+        ("method=fedbuff",),
+        ("method=fed3r", "policy=drop", "max_staleness=0"),
+        ("method=fedncm",),
+        ("method=sefl_adaptive", *BUDGETED),
+        ("method=central", *BUDGETED),
     ],
     ids=lambda method: method[0],
 )

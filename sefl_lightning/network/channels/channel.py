@@ -8,6 +8,7 @@ import numpy as np
 from sefl_lightning.network.scene import Scene
 
 BYTES_A_MBIT = 1e6 / 8
+DELAY_MARGIN = 1.3
 LIGHT_SPEED = 299_792_458.0
 
 
@@ -60,6 +61,17 @@ class Channel(ABC):
 
     def fit_threshold(self, size: float, sharing: int) -> None:  # noqa: B027
         """Told a typical upload's size, and how many vehicles share a station, before round 1."""
+
+    @property
+    def most_attempts(self) -> int:
+        return 1 + getattr(self, "retries", 0)
+
+    def capacity(self, links: Links, rounds_late: float) -> np.ndarray:
+        """The bytes that arrive at most so late, if the delay is not far above its mean."""
+        seconds = (self.threshold or np.inf) * (1 + rounds_late) - DELAY_MARGIN * links.mean_delay
+        if self.deadline == "total":
+            return seconds.clip(0) * links.uplink_rate
+        return np.where(seconds > 0, np.inf, 0)
 
     @property
     def transmit_watts(self) -> float:

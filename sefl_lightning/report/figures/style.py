@@ -34,7 +34,7 @@ RC: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "text.parse_math": False,  # A $ in a name is a dollar.
 }
-# Okabe and Ito's palette, and Tol's muted one for methods that have no entry.
+# Okabe and Ito's palette, then Tol's muted one, which also serves methods that have no entry.
 BLUE, VERMILION, GREEN, PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, CHARCOAL, GREY = "#E69F00", "#56B4E9", "#333333", "#BBBBBB"
 METHOD_LOOKS = {
@@ -45,6 +45,14 @@ METHOD_LOOKS = {
     "flexible": (ORANGE, "P"),
     "hierfavg": (SKY, "v"),
     "fedavg": (CHARCOAL, "X"),
+    "sefl_adaptive": ("#332288", "*"),
+    "central": ("#CC6677", "p"),
+    "fed3r": ("#117733", "h"),
+    "fedncm": ("#999933", "d"),
+    "fedprox": ("#882255", "<"),
+    "scaffold": ("#44AA99", ">"),
+    "fedadam": ("#AA4499", "8"),
+    "fedbuff": ("#997700", "H"),
 }
 SPARE_COLOURS = ("#332288", "#882255", "#999933", "#117733", "#AA4499", "#44AA99", "#CC6677")
 SPARE_MARKERS = "<>ph*"
@@ -77,16 +85,18 @@ class Series:
         return [setting for setting in self.settings if setting in panel]
 
 
+def look(method: str) -> tuple[str, str]:
+    """Its colour and marker."""
+    digest = zlib.crc32(method.encode())
+    spare = SPARE_COLOURS[digest % len(SPARE_COLOURS)], SPARE_MARKERS[digest % len(SPARE_MARKERS)]
+    return METHOD_LOOKS.get(method, spare)
+
+
 def styled_series(comparison: Comparison) -> list[Series]:
     seen: Counter[str] = Counter()
     styled = []
     for settings in comparison.series():
-        method, digest = settings[0].method, zlib.crc32(settings[0].method.encode())
-        spare = (
-            SPARE_COLOURS[digest % len(SPARE_COLOURS)],
-            SPARE_MARKERS[digest % len(SPARE_MARKERS)],
-        )
-        colour, marker = METHOD_LOOKS.get(method, spare)
+        colour, marker = look(settings[0].method)
         turn = seen[colour] % len(DASHES)
         seen[colour] += 1
         name = comparison.name(settings)

@@ -1,0 +1,2 @@
+_target_: sefl_lightning.models.resnet.early
+image_size: 32

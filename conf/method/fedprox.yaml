@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /encoder: cnn
+  - override /selection: random
+
+method:
+  _target_: sefl_lightning.methods.fedprox.FedProx
+  mu: 0.01
+local_epochs: 1
+batch_size: 20

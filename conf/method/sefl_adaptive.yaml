@@ -1,0 +1,23 @@
+# @package _global_
+defaults:
+  - override /encoder: early
+  - override /optimizer: adamw
+
+method:
+  _target_: sefl_lightning.methods.sefl_adaptive.AdaptiveSeFL
+  sample_bytes: 200
+  delta: 1.0e-5
+  channels: 24
+  width: 48
+  scouts: 3
+  scout_width: 16
+  server_epochs: 16
+budget_mib: 2.5
+policy: none
+batch_size: 64
+optimizer:
+  lr: 0.01
+  weight_decay: 0.05
+data: # The server warps the maps instead.
+  rotation: 0
+  brightness: 0

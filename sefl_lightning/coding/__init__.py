@@ -1,0 +1,1 @@
+"""From tensors and images to the bytes that cross the air, and back."""

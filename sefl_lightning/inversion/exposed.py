@@ -1,0 +1,58 @@
+"""From a run's folder to the samples that its server received."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sefl_lightning.batching import in_batches
+from sefl_lightning.errors import InputError, require
+from sefl_lightning.inversion.attack import even
+from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.run import assembly, launch
+from sefl_lightning.run.checkpoint import SafeCheckpointIO
+from sefl_lightning.run.overrides import with_path_quoted
+from sefl_lightning.run.settings import identity, in_precision
+
+SIDE, MOST_KNOWN, MOST_SEEN, MOST_VALUES = 32, 3000, 500, 2**27
+
+
+class ExposedRun:
+    """The attacker is the server. For images of its own it has the test set, which nobody sent."""
+
+    def __init__(self, run: Path, overrides: list[str], config_dir: Path | None) -> None:
+        typed = [with_path_quoted(word) for word in (f"resume={run}", *overrides)]
+        config, folder, _ = launch.compose(typed, config_dir)
+        assert folder
+        require(folder.checkpoint.is_file(), f"{run} has no checkpoint.ckpt. Finish the run first.")
+        self.data = assembly.build_data(config)
+        config = assembly.fit_to_data(config, self.data)
+        folder.require_same_run(identity(config, self.data.digest), config["seed"], resuming=False)
+        config = in_precision(config, (folder.read("run.json") or {})["environment"])
+        config["trainer"] |= {"devices": 1}
+        method = assembly.assemble(config, self.data)[0].method
+        saved = SafeCheckpointIO(method.task.device).load_checkpoint(folder.checkpoint)
+        method.load_state_dict(saved["state_dict"])
+        self.method_name, exposure = config["method"]["name"], method.exposure()
+        if exposure is None:
+            raise InputError(
+                f"method={self.method_name} uploads no samples one by one, and this command has no "
+                "attack on weights or sums. Name a run of sefl, sefl_adaptive, hfl or central."
+            )
+        require(len(exposure.rows) > 1, "The server of this run received nothing to rebuild.")
+        method.inputs.prepare()
+        self._received, rng = exposure.received, keyed_rng(0, "inversion")
+        self.seen = rng.permutation(exposure.rows)[:MOST_SEEN]
+        room = MOST_VALUES // self._received(self.seen[:1]).numel()
+        self.known = rng.permutation(self.data.split.test)[: min(MOST_KNOWN, room)]
+
+    @torch.no_grad()
+    def features(self, rows: np.ndarray) -> Tensor:
+        return torch.cat([self._received(part).flatten(1).cpu() for part in in_batches(rows, 256)])
+
+    def images(self, rows: np.ndarray) -> Tensor:
+        return even(self.data.fixed_view(rows, SIDE))
+
+    def labels(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.data.corpus.labels[rows])

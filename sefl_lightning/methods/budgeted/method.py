@@ -1,0 +1,226 @@
+"""Vehicles send the samples that a scout finds hardest, and the server trains a head on them."""
+
+import copy
+import math
+from abc import abstractmethod
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sefl_lightning.batching import in_batches
+from sefl_lightning.federation.batches import Job
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.method import Exposure, FederatedMethod, Task
+from sefl_lightning.methods.budgeted import shipping
+from sefl_lightning.methods.budgeted.plan import make_plan
+from sefl_lightning.methods.budgeted.store import Inbox, StoredMaps
+from sefl_lightning.methods.frozen import RowSet
+from sefl_lightning.methods.projected import ProjectedEncoder
+from sefl_lightning.models.conv_head import conv_head
+from sefl_lightning.models.model_file import Classifier
+from sefl_lightning.models.profile import profile
+from sefl_lightning.models.weights import Weights, load_weights, weights_of
+from sefl_lightning.randomness import keyed_rng
+
+WARM_UP, SMOOTHING = 0.15, 0.1
+SCOUT_EPOCH_SHARE = 0.25
+CALIBRATION_IMAGES, BATCH_NORM_SAMPLES, RANKING_ROWS = 128, 4096, 256
+
+
+class Budgeted(FederatedMethod):
+    """Subclasses say how samples are packed. Scouts are small heads that serve only to rank."""
+
+    can_add_rounds = changes_every_round = False
+    kind: str
+    coarseness_range: tuple[float, float]
+    most_samples = 8192
+    """In one upload, which is packed and decoded in memory."""
+    model: nn.Sequential
+    finished: Tensor
+
+    def __init__(
+        self,
+        task: Task,
+        channels: int,
+        sample_bytes: float,
+        width: int,
+        scouts: int,
+        scout_width: int,
+        server_epochs: int,
+        dimensions: int | None = None,
+    ) -> None:
+        onboard = ProjectedEncoder(task, channels, dimensions)
+        head = partial(conv_head, onboard.maps.shape[0], classes=task.classes)
+        plan = make_plan(task, head, width, scouts, scout_width)
+        super().__init__(task, head(plan.width).eval(), onboard.maps)
+        self.onboard, self.plan, self.scout = onboard, plan, head(scout_width).eval()
+        self.inbox, self.sent, self.arrived = Inbox(), RowSet(task), RowSet(task)
+        self.register_buffer("finished", torch.tensor(False))
+        self.downlink_reserve, self.server_epochs = plan.downlink_bytes, server_epochs
+        self.sample_bytes = max(sample_bytes, plan.uplink_bytes / len(task.data.split.train))
+        self.smallest_upload = self.sample_bytes
+        self._news: Weights | None = None
+
+    @abstractmethod
+    def pack(self, rows: np.ndarray, coarseness: float) -> bytes: ...
+
+    @abstractmethod
+    def pack_pictures(self, pixels: np.ndarray, coarseness: float) -> bytes:
+        """As `pack`, for images from outside the data set."""
+
+    @abstractmethod
+    def unpack(self, payload: bytes, count: int) -> Tensor:
+        """Projected maps."""
+
+    @cached_property
+    def coarseness(self) -> float:
+        """The same on all vehicles: if it differed, the head could tell their classes by it."""
+        leaves = self.onboard.leaves[:CALIBRATION_IMAGES]
+        return shipping.finest_that_fits(
+            lambda own: len(self.pack_pictures(leaves, own)) / len(leaves),
+            self.sample_bytes,
+            *self.coarseness_range,
+        )
+
+    @cached_property
+    def stored(self) -> StoredMaps:
+        return StoredMaps(self.task, self.inputs.shape)
+
+    def on_vehicles(self, visits: list[Visit]) -> None:
+        allowances = self.plan.allowances(visits, len(self.task.data.split.train))
+        for visit, allowance in zip(visits, allowances, strict=True):
+            if allowance > 0 and (message := self._fill(self._ranked(visit), allowance)):
+                self.charge_for_packing(visit, message.about)
+                self.sent.add(message.about)
+                sent = int(visit.memory.get("bytes_sent", 0)) + message.size(0)
+                visit.memory["bytes_sent"] = torch.tensor(sent)
+                visit.send(message)
+
+    def charge_for_packing(self, visit: Visit, rows: np.ndarray) -> None:
+        self.onboard.charge(visit, rows)
+
+    def _ranked(self, visit: Visit) -> np.ndarray:
+        """The rows yet to send, the most useful first. Before any scout, in random order."""
+        unsent, memory = ~self.sent.holds(visit.rows), visit.memory
+        if "scout" not in visit.model:
+            return visit.rows[unsent]
+        if memory.get("ranked_in", -1) != visit.model["round"]:
+            memory["ranked_in"] = visit.model["round"]
+            memory["priority"] = torch.full((len(unsent),), torch.inf)
+            memory["priority"][unsent] = self._priority(visit, visit.rows[unsent])
+        order = np.argsort(-memory["priority"].cpu().numpy()[unsent], kind="stable")
+        return visit.rows[unsent][order]
+
+    @torch.no_grad()
+    def _priority(self, visit: Visit, rows: np.ndarray) -> Tensor:
+        """Sorting by it draws without replacement, at odds in proportion to the scout's doubt."""
+        scout = shipping.load_head(copy.deepcopy(self.scout), visit.model["scout"])
+        self.onboard.charge(visit, rows)
+        visit.flops += len(rows) * profile(scout, self.inputs.shape).flops
+        doubts = [torch.zeros(0)]
+        for part in in_batches(rows, RANKING_ROWS):
+            with self.trainer.precision_plugin.forward_context():
+                chances = scout(self.inputs(part)).float().softmax(dim=1).cpu()
+            doubts.append(1 - chances[np.arange(len(part)), self.task.data.corpus.labels[part]])
+        luck = torch.from_numpy(visit.rng.gumbel(size=len(rows))).float()
+        return torch.cat(doubts).clamp(min=1e-6).log() + luck
+
+    def _fill(self, rows: np.ndarray, allowance: float) -> Message | None:
+        """As many of the first rows as really pack into the allowance."""
+        rows = rows[: self.most_samples]
+        count, may_grow = min(len(rows), math.ceil(allowance / self.sample_bytes)), True
+        while count:
+            message = self._message(rows[:count])
+            fits, estimate = message.size(0) <= allowance, int(count * allowance / message.size(0))
+            if fits and not (may_grow and min(estimate, len(rows)) > count):
+                return message
+            count, may_grow = min(estimate, len(rows)), False
+        return None
+
+    def _message(self, rows: np.ndarray) -> Message:
+        labels = torch.from_numpy(self.task.data.corpus.labels[rows])
+        tensors = {
+            "payload": shipping.as_tensor(self.pack(rows, self.coarseness)),
+            "labels": labels.to(torch.uint8 if self.task.classes <= 256 else torch.int16),
+        }
+        return Message(self.kind, tensors, samples=len(rows), about=rows)
+
+    def on_fate(self, message: Message, fate: str) -> None:
+        if fate in ("lost", "dropped"):
+            self.sent.remove(message.about)
+        else:
+            self.arrived.add(message.about)
+
+    def aggregate(self, messages: list[Message]) -> None:
+        self.inbox.add(messages)
+        round, plan, self._news = self.current_epoch + 1, self.plan, None
+        if len(self.inbox.labels) and round == self.task.rounds:
+            self._news = {"head": self._train(self.model, self.server_epochs, plan.head_bytes)}
+            self.finished.fill_(True)
+        elif len(self.inbox.labels) and round in plan.scout_rounds:
+            stamp = torch.tensor(round, dtype=torch.int32)
+            epochs = math.ceil(SCOUT_EPOCH_SHARE * self.server_epochs)
+            scout = self._train(self.scout, epochs, plan.scout_bytes - stamp.nbytes)
+            self._news = {"scout": scout, "round": stamp}
+
+    def broadcast(self) -> Weights | None:
+        return self._news
+
+    def _train(self, head: nn.Module, epochs: int, limit: int) -> Tensor:
+        """On all that has arrived. Returns the packed head, and leaves `head` as that decodes."""
+        self.stored.catch_up(
+            self.inbox, lambda own, count: self.unpack(shipping.as_bytes(own), count)
+        )
+        rows = np.arange(len(self.inbox.labels))
+        rng = keyed_rng(self.task.seed, "server", self.current_epoch)
+        trainer = self.local_trainer(
+            model=head,
+            inputs=self.stored,
+            labels=self.inbox.labels.cpu().numpy(),
+            lr=self.task.optimizer.lr,
+            pace=lambda done: min(done / WARM_UP, (1 - done) / (1 - WARM_UP)),
+            loss=partial(nn.functional.cross_entropy, reduction="none", label_smoothing=SMOOTHING),
+        )
+        job = Job(weights_of(head), rows, rng, self.inbox.weights.cpu().numpy())
+        load_weights(head, trainer.train([job], epochs)[0])
+        self.server_flops += epochs * len(rows) * profile(head, self.inputs.shape).training_flops
+        self.forget_predictions()
+        # Twice over, because batch norm cannot take statistics from one sample.
+        chosen = np.tile(keyed_rng(self.task.seed, "norm").permutation(rows), 2)[
+            :BATCH_NORM_SAMPLES
+        ]
+        with self.trainer.precision_plugin.forward_context():
+            return shipping.pack_head(head, limit, map(self.stored, in_batches(chosen, 256)))
+
+    def validation_step(self, rows: np.ndarray, *_: object) -> Tensor:
+        self.onboard.maps.encode(rows)  # In whole batches, which is quicker.
+        return super().validation_step(rows)
+
+    def scores(self, rows: np.ndarray) -> Tensor:
+        return (self.model if self.finished else self.scout)(self.inputs(rows))
+
+    def exposure(self) -> Exposure:
+        def received(rows: np.ndarray) -> Tensor:
+            return self.unpack(self.pack(rows, self.coarseness), len(rows))
+
+        return Exposure(self.arrived.rows(), received)
+
+    def typical_upload(self, rows: np.ndarray) -> Message:
+        share = len(rows) / len(self.task.data.split.train) / self.plan.sending_rounds
+        size = math.ceil(share * self.plan.uplink_bytes)
+        return Message(self.kind, {"payload": torch.empty(size, dtype=torch.uint8)})
+
+    def preinstalled(self) -> Weights:
+        return self.onboard.weights()
+
+    def vehicle_memory(self) -> int:
+        return self.onboard.memory() + 4 * self.model_profile.parameters
+
+    @property
+    def gains_from_bf16(self) -> bool:
+        return True
+
+    def classifier(self) -> Classifier:
+        return self.onboard.classifier(*self.onboard.transform.truncation(), *self.model)

@@ -1,0 +1,61 @@
+"""Fed3R (Fanì et al., 2024): ridge regression on frozen features, from each vehicle's sums."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sefl_lightning.errors import require
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.method import Task
+from sefl_lightning.methods.one_shot import OneShot
+from sefl_lightning.models.weights import Weights
+
+MAX_DIMENSIONS = 16384
+
+
+class Fed3R(OneShot):
+    gram: Tensor
+
+    def __init__(
+        self, task: Task, channels: int, dimensions: int | None, ridge: float, unit_classes: bool
+    ) -> None:
+        super().__init__(task, channels, dimensions)
+        require(
+            self.width <= MAX_DIMENSIONS,
+            f"method=fed3r sends a square of {self.width:,} features a side. "
+            f"Set method.dimensions to at most {MAX_DIMENSIONS:,}.",
+        )
+        self.ridge, self.unit_classes = ridge, unit_classes
+        self.register_buffer("gram", torch.zeros(self.width, self.width).double())
+
+    def statistics(self, visit: Visit) -> Weights:
+        gram = torch.zeros_like(self.gram)
+        for _, features in self.features(visit.rows):
+            gram += features.T @ features
+        visit.flops += len(visit.rows) * self.width * (self.width + 1)
+        # It is symmetric, so half is enough. As one row, because codecs leave vectors alone.
+        half = (gram[self._upper()] / len(visit.rows)).float()[None]
+        return super().statistics(visit) | {"gram": half}
+
+    def absorb(self, message: Message) -> None:
+        super().absorb(message)
+        count = message.weight * int(message.tensors["tally"][1].sum())
+        self.gram[self._upper()] += count * message.tensors["gram"][0].double()
+
+    def solve(self) -> Tensor:
+        system = self.gram + self.gram.triu(1).T
+        system.diagonal().add_(self.ridge)
+        self.server_flops += 2 * self.width**2 * (self.width / 3 + self.task.classes)
+        weights = torch.linalg.solve(system, self.class_sums.T).T
+        return nn.functional.normalize(weights, dim=1) if self.unit_classes else weights
+
+    def typical_upload(self, rows: np.ndarray) -> Message:
+        message = super().typical_upload(rows)
+        message.tensors["gram"] = torch.empty(1, self.width * (self.width + 1) // 2)
+        return message
+
+    def vehicle_memory(self) -> int:
+        return super().vehicle_memory() + self.gram.nbytes // 2
+
+    def _upper(self) -> Tensor:
+        return torch.ones_like(self.gram, dtype=torch.bool).triu()

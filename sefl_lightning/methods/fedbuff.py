@@ -1,0 +1,18 @@
+"""FedBuff (Nguyen et al., 2022): the server steps whenever a buffer of changes is full."""
+
+from sefl_lightning.federation.messages import Message
+from sefl_lightning.federation.method import Task
+from sefl_lightning.methods.server_step import ServerStep
+from sefl_lightning.models.weights import Weights, average
+
+
+class FedBuff(ServerStep):
+    def __init__(self, task: Task, server_lr: float, buffer: int) -> None:
+        super().__init__(task, server_lr)
+        self.quorum = buffer
+
+    def direction(self, mean_change: Weights, messages: list[Message]) -> Weights:
+        """Every change counts alike but for its age, and a stale one shortens the step."""
+        shares = [message.weight / (1 + message.staleness) ** 0.5 for message in messages]
+        mean = average([message.tensors for message in messages], shares)
+        return {name: mean[name] * (sum(shares) / len(shares)) for name in self.trainable}

@@ -1,0 +1,113 @@
+"""What methods share in which each vehicle sends sums once, and the server solves for a head."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sefl_lightning.batching import in_batches
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.method import FederatedMethod, Task
+from sefl_lightning.methods.frozen import ROWS_AT_ONCE, RowSet
+from sefl_lightning.methods.projected import ProjectedEncoder
+from sefl_lightning.models.model_file import Classifier
+from sefl_lightning.models.weights import Weights, weights_of
+
+
+class OneShot(FederatedMethod):
+    """Statistics travel as means, which any codec can hold. The head is broadcast only once."""
+
+    can_add_rounds = changes_every_round = False
+    model: nn.Linear
+    class_sums: Tensor
+    class_counts: Tensor
+    heard: Tensor
+
+    def __init__(self, task: Task, channels: int, dimensions: int | None) -> None:
+        onboard = ProjectedEncoder(task, channels, dimensions)
+        self.width = len(onboard.transform.order)
+        super().__init__(task, nn.Linear(self.width, task.classes, bias=False), onboard.maps)
+        nn.init.zeros_(self.model.weight)
+        self.onboard, self.sent, self._solved = onboard, RowSet(task), False
+        self.register_buffer("class_sums", torch.zeros(task.classes, self.width).double())
+        self.register_buffer("class_counts", torch.zeros(task.classes).double())
+        self.register_buffer("heard", torch.zeros((), dtype=torch.long))
+
+    @abstractmethod
+    def solve(self) -> Tensor:
+        """The head's weights, a row for each class."""
+
+    def statistics(self, visit: Visit) -> Weights:
+        """The count and the mean of each class that the vehicle has."""
+        labels = self.task.data.corpus.labels
+        classes, counts = np.unique(labels[visit.rows], return_counts=True)
+        sums = torch.zeros_like(self.class_sums)
+        for rows, features in self.features(visit.rows):
+            sums.index_add_(0, torch.from_numpy(labels[rows]).to(self.device), features.double())
+        tally = torch.from_numpy(np.stack([classes, counts])).to(self.device, torch.int32)
+        return {"tally": tally, "means": (sums[classes] / tally[1, :, None]).float()}
+
+    def absorb(self, message: Message) -> None:
+        classes, counts = message.tensors["tally"].long()
+        self.class_counts[classes] += message.weight * counts.double()
+        self.class_sums[classes] += message.weight * counts[:, None] * message.tensors["means"]
+
+    def features(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+        return ((part, self.onboard.coefficients(part)) for part in in_batches(rows, ROWS_AT_ONCE))
+
+    def on_vehicles(self, visits: list[Visit]) -> None:
+        for visit in visits:
+            if not self.sent.holds(visit.rows).any() and self._worth_sending(visit):
+                self.onboard.charge(visit, visit.rows)
+                self.sent.add(visit.rows)
+                statistics = self.statistics(visit)
+                visit.send(
+                    Message("statistics", statistics, samples=len(visit.rows), about=visit.rows)
+                )
+
+    def _worth_sending(self, visit: Visit) -> bool:
+        return visit.link.capacity > 0 or visit.round == self.task.rounds
+
+    def on_fate(self, message: Message, fate: str) -> None:
+        if fate in ("lost", "dropped"):
+            self.sent.remove(message.about)
+
+    def aggregate(self, messages: list[Message]) -> None:
+        was_complete = self.heard == self.task.holders
+        for message in messages:
+            self.absorb(message)
+            self.heard += 1
+        due = self.heard == self.task.holders or self.current_epoch + 1 == self.task.rounds
+        self._solved = bool(due and self.heard and not was_complete)
+        if self._solved:
+            self.model.weight.data.copy_(self.solve())
+            self.forget_predictions()
+
+    def broadcast(self) -> Weights | None:
+        return weights_of(self.model) if self._solved else None
+
+    def scores(self, rows: np.ndarray) -> Tensor:
+        return self.model(self.onboard.coefficients(rows))
+
+    def typical_upload(self, rows: np.ndarray) -> Message:
+        classes = len(np.unique(self.task.data.corpus.labels[rows]))
+        return Message("statistics", {"means": torch.empty(classes, self.width)})
+
+    def preinstalled(self) -> Weights:
+        return self.onboard.weights()
+
+    def vehicle_memory(self) -> int:
+        return self.onboard.memory()
+
+    @property
+    def gains_from_bf16(self) -> bool:
+        return False
+
+    def classifier(self) -> Classifier:
+        # The transform is orthonormal, so weights on coefficients map back as coefficients do.
+        weight = self.onboard.transform.synthesise(self.model.weight.data).flatten(1)
+        head = nn.Linear(weight.shape[1], len(weight), bias=False)
+        head.weight.data = weight
+        return self.onboard.classifier(nn.Flatten(), head)

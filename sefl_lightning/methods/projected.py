@@ -1,0 +1,88 @@
+"""A frozen encoder's maps, cut to a few channels by a transform that owes nothing to the data."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sefl_lightning.batching import in_batches
+from sefl_lightning.coding.transform import MapTransform
+from sefl_lightning.data.leaves import dead_leaves
+from sefl_lightning.federation.inputs import Inputs
+from sefl_lightning.federation.method import Task
+from sefl_lightning.methods.frozen import Onboard
+from sefl_lightning.models.inference import FrozenEncoder
+from sefl_lightning.models.model_file import Classifier
+from sefl_lightning.models.scratch import ScratchMaps
+from sefl_lightning.models.weights import Weights
+
+EXAMPLES, EXAMPLE_PIXELS = 1024, 2**23
+
+
+class ProjectedEncoder(Onboard):
+    """The transform is fitted to dead-leaves pictures, so it is installed with the encoder."""
+
+    def __init__(self, task: Task, channels: int, dimensions: int | None) -> None:
+        encoder = task.encoder.without_pooling()
+        super().__init__(task, encoder)
+        self._task = task
+        self._frozen = FrozenEncoder(encoder, task.device, task.inference_precision)
+        size = encoder.preprocessing.image_size
+        leaves = dead_leaves(min(EXAMPLES, EXAMPLE_PIXELS // size**2), size)
+        self.leaves = leaves[..., : task.data.corpus.images.channels]
+        examples = torch.cat(list(map(self._encode, self._batches(self.leaves))))
+        self.transform = MapTransform(examples, channels, dimensions)
+        self.maps = ProjectedMaps(task, self)
+        self.flops += 2 * examples[0].numel() * self.transform.shape[0] + self.transform.flops
+
+    @cached_property
+    def _layers(self) -> tuple[nn.Module, ...]:
+        """Made on first use, after any checkpoint has been loaded into the transform."""
+        return *self.transform.projection, *self.transform.truncation()
+
+    @torch.no_grad()
+    def project(self, pixels: np.ndarray) -> Tensor:
+        layers = nn.Sequential(*self._layers)
+        with torch.autocast(self._task.device.type, enabled=False):
+            return torch.cat([layers(self._encode(batch)) for batch in self._batches(pixels)])
+
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        return self._task.data.fixed_view(rows, self.encoder.preprocessing.image_size)
+
+    def coefficients(self, rows: np.ndarray) -> Tensor:
+        return self.transform.analyse(self.maps(rows))
+
+    def weights(self) -> Weights:
+        return super().weights() | self.transform.state_dict(prefix="transform.")
+
+    def classifier(self, *head: nn.Module) -> Classifier:
+        layers = nn.Sequential(*self.transform.projection, *head)
+        return Classifier(self.encoder.preprocessing, self.encoder.layers, layers)
+
+    def _batches(self, pixels: np.ndarray) -> list[np.ndarray]:
+        return in_batches(pixels, self._frozen.batch_size)
+
+    def _encode(self, pixels: np.ndarray) -> Tensor:
+        return self._frozen.outputs(pixels)
+
+
+class ProjectedMaps(Inputs):
+    """Encoded when first asked for. That is quicker than a cache of the whole maps would be."""
+
+    def __init__(self, task: Task, onboard: ProjectedEncoder) -> None:
+        self.shape = onboard.transform.shape
+        self._task, self._onboard = task, onboard
+        self._known = np.zeros(len(task.data.corpus.labels), bool)
+
+    def prepare(self) -> None:
+        self._table = ScratchMaps(self._task.data.cache_dir, len(self._known), self.shape)
+
+    def encode(self, rows: np.ndarray) -> None:
+        for part in in_batches(rows[~self._known[rows]], 256):
+            self._table[part] = self._onboard.project(self._onboard.pixels(part))
+            self._known[part] = True
+
+    def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
+        self.encode(rows)
+        return self._table[rows].to(self._task.device)

@@ -1,0 +1,72 @@
+"""SCAFFOLD (Karimireddy et al., 2020): control variates cancel each vehicle's drift."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sefl_lightning.errors import require
+from sefl_lightning.federation.messages import Message, Visit
+from sefl_lightning.federation.method import Task
+from sefl_lightning.federation.optimizer import SGD
+from sefl_lightning.methods.server_step import ServerStep
+from sefl_lightning.models.weights import Weights, as_vector, from_vector, weights_of
+
+CONTROL = "control/"
+
+
+class Scaffold(ServerStep):
+    """A vehicle's control changes only once it has arrived, so both sides always hold the same."""
+
+    control: Tensor
+    controls: Tensor
+
+    def __init__(self, task: Task, server_lr: float) -> None:
+        require(
+            type(task.optimizer) is SGD and task.optimizer.momentum == 0,
+            "method=scaffold reads gradients off plain SGD steps. "
+            "Use optimizer=sgd optimizer.momentum=0.",
+        )
+        super().__init__(task, server_lr)
+        self.register_buffer("control", torch.zeros(self.model_profile.parameters))
+        self.register_buffer("controls", torch.zeros(task.vehicles, len(self.control)))
+
+    def on_vehicles(self, visits: list[Visit]) -> None:
+        corrections = [self._correction(visit) for visit in visits]
+        models = self.train_on_vehicles(visits, corrections, penalty=_along)
+        self.send_models(visits, models)
+        for visit, change, correction in zip(visits, models, corrections, strict=True):
+            distance = visit.steps * self.learning_rate
+            control = {name: -change[name] / distance - correction[name] for name in correction}
+            visit.send(Message("control", control, samples=len(visit.rows)))
+
+    def _correction(self, visit: Visit) -> Weights:
+        """c - c_i. Until the first broadcast, c is 0."""
+        own = self._as_weights(self.controls[visit.vehicle])
+        return {name: visit.model.get(CONTROL + name, 0) - own[name] for name in own}
+
+    def aggregate(self, messages: list[Message]) -> None:
+        super().aggregate([message for message in messages if message.kind == "update"])
+        for message in messages:
+            if message.kind == "control":
+                new, share = as_vector(message.tensors), message.samples / self._samples
+                self.control += share * (new - self.controls[message.sender])
+                self.controls[message.sender] = new
+
+    def broadcast(self) -> Weights:
+        control = self._as_weights(self.control.clone())
+        return weights_of(self.model) | {CONTROL + name: control[name] for name in control}
+
+    def typical_upload(self, rows: np.ndarray) -> Message:
+        return Message("update", self.broadcast())
+
+    @property
+    def _samples(self) -> int:
+        return len(self.task.data.split.train)
+
+    def _as_weights(self, vector: Tensor) -> Weights:
+        return from_vector(vector, dict(self.model.named_parameters()))
+
+
+def _along(parameters: Weights, correction: Weights) -> Tensor:
+    """Its gradient is the correction."""
+    return torch.stack([(own * correction[name]).sum() for name, own in parameters.items()]).sum()

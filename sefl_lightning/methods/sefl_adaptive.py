@@ -1,0 +1,62 @@
+"""SeFL on a budget: early feature maps, transform coded, with the most useful sent first."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sefl_lightning.coding.privacy import GaussianMechanism
+from sefl_lightning.coding.transform import pack_coefficients, unpack_coefficients
+from sefl_lightning.federation.method import Task
+from sefl_lightning.methods.budgeted.method import Budgeted
+from sefl_lightning.methods.budgeted.store import DenoisedMaps, StoredMaps
+from sefl_lightning.randomness import keyed_rng
+
+# Every coefficient takes noise, so under privacy only a few are worth sending.
+PRIVATE_DIMENSIONS = 128
+
+
+class AdaptiveSeFL(Budgeted):
+    kind = "features"
+    coarseness_range = (0.25, 16.0)
+
+    def __init__(
+        self, task: Task, dimensions: int | None, epsilon: float | None, delta: float, **plan: Any
+    ) -> None:
+        if epsilon:
+            # A choice by a scout would tell the server about the images that were passed over.
+            plan["scouts"], dimensions = 0, dimensions or PRIVATE_DIMENSIONS
+        super().__init__(task, dimensions=dimensions, **plan)
+        radius = float(self.onboard.transform.deviations.norm())
+        self.privacy = GaussianMechanism(epsilon, delta, radius) if epsilon else None
+        self._noise = self.privacy.deviation if self.privacy else 0.0
+
+    def pack(self, rows: np.ndarray, coarseness: float) -> bytes:
+        return self._pack(self.onboard.coefficients(rows), rows, coarseness)
+
+    def pack_pictures(self, pixels: np.ndarray, coarseness: float) -> bytes:
+        coefficients = self.onboard.transform.analyse(self.onboard.project(pixels))
+        return self._pack(coefficients, np.arange(len(pixels)), coarseness)
+
+    def _pack(self, coefficients: Tensor, rows: np.ndarray, coarseness: float) -> bytes:
+        if self.privacy:
+            # An image keeps its noise, so sending it again gives nothing more away.
+            seed, width = self.task.seed, coefficients.shape[1]
+            noise = np.stack([keyed_rng(seed, "noise", row).normal(size=width) for row in rows])
+            coefficients = self.privacy(coefficients, coefficients.new_tensor(noise))
+        return pack_coefficients(coefficients.cpu().numpy(), coarseness * max(1, self._noise))
+
+    def unpack(self, payload: bytes, count: int) -> Tensor:
+        transform = self.onboard.transform
+        coefficients = unpack_coefficients(payload, count, len(transform.order))
+        return transform.synthesise(torch.from_numpy(coefficients).to(self.device))
+
+    @cached_property
+    def stored(self) -> StoredMaps:
+        if not self.privacy:
+            return super().stored
+        noise_to_signal = self._noise**2 / float(self.onboard.transform.deviations.square().mean())
+        return DenoisedMaps(self.task, self.inputs.shape, math.ceil(noise_to_signal))

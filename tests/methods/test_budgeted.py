@@ -1,0 +1,153 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from sefl_lightning import api
+from sefl_lightning.methods.budgeted import shipping
+from sefl_lightning.methods.sefl_adaptive import AdaptiveSeFL
+from sefl_lightning.models.model_file import load_model
+
+SMALL = (
+    *("method=sefl_adaptive", "encoder.image_size=40", "rounds=10", "budget_mib=0.1"),
+    *("method.channels=20", "method.width=6", "method.scout_width=3", "method.server_epochs=2"),
+)
+BUDGET = 0.1 * 2**20
+
+
+def traffic(run):
+    return sum(
+        int(row["bytes"])
+        for row in run.table("messages")
+        if "vehicle" in row["sender"] + row["receiver"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("conditions", "least_share"),
+    [
+        ((), 0.8),
+        (("method=central",), 0.8),
+        (
+            (
+                "channel.reliability=0",
+                "channel.retry_decay=1",
+                "channel.level_loss=[0.7,0.7,0.7,0.7]",
+            ),
+            0.7,
+        ),
+        (("selection=random", "selection.fraction=0.4"), 0.4),
+        (("partition=dirichlet", "partition.alpha=0.05", "channel=ideal"), 0.85),
+        (("topology=rsu", "mobility=grid", "mobility.side=1000", "channel=radio"), 0.3),
+        (("rounds=1", "codec=fp16"), 0.2),
+    ],
+)
+def test_the_run_keeps_to_its_budget_and_uses_it(train, conditions, least_share):
+    run = train(*SMALL, "method.sample_bytes=300", *conditions)
+    assert least_share * BUDGET < traffic(run) <= BUDGET and run.result["trained"]
+
+
+@pytest.mark.parametrize("method", ["sefl_adaptive", "central"])
+def test_the_server_holds_just_the_bytes_that_counted_and_vehicles_the_scored_head(
+    train, built, method
+):
+    fp32 = ("inference_precision=fp32", "trainer.precision=32-true")
+    run = train(*SMALL, f"method={method}", "channel=ideal", *fp32)
+    own, data = built[0].method, built[0].method.task.data
+    assert len(own.inbox.payloads) + len(own.inbox.labels) == run.result["uplink_bytes"]
+    assert sorted(own.inbox.labels.tolist()) == sorted(data.corpus.labels[own.arrived.rows()])
+    (payload,) = built[0].backbone.offers[0].weights.values()
+    assert {int(row["bytes"]) for row in run.messages(round=10, kind="model")} == {len(payload)}
+    saved = load_model(run.folder).classifier
+    pixels = torch.from_numpy(data.corpus.images.batch(data.split.test, 40))
+    scored = saved(pixels)
+    for parameter in saved.head[2:].parameters():
+        parameter.data.zero_()
+    shipping.load_head(torch.nn.Sequential(*saved.head[2:]), payload)
+    assert torch.equal(saved(pixels), scored)
+    accuracy = np.mean(scored.argmax(dim=1).numpy() == data.corpus.labels[data.split.test])
+    assert accuracy == pytest.approx(run.result["accuracy"], abs=0.012)
+
+
+def test_the_server_trains_on_what_it_decodes(train, built, monkeypatch):
+    pack = AdaptiveSeFL._pack
+    monkeypatch.setattr(AdaptiveSeFL, "_pack", lambda self, own, *rest: pack(self, 0 * own, *rest))
+    train(*SMALL)
+    own = built[0].method
+    assert not own.stored(np.arange(len(own.inbox.labels))).any()
+
+
+def test_after_a_scout_vehicles_send_what_it_doubts(train, built, monkeypatch):
+    doubts, message = [], AdaptiveSeFL.on_vehicles
+
+    def watch(self, visits):
+        before = [visit.rows[~self.sent.holds(visit.rows)] for visit in visits]
+        message(self, visits)
+        for visit, unsent in zip(visits, before, strict=True):
+            if "scout" in visit.model and visit.outbox:
+                chances = self.scout(self.inputs(unsent)).softmax(dim=1).detach().numpy()
+                doubt = 1 - chances[np.arange(len(unsent)), self.task.data.corpus.labels[unsent]]
+                chosen = np.isin(unsent, visit.outbox[0].about)
+                doubts.extend(doubt[chosen] - doubt.mean())
+
+    monkeypatch.setattr(AdaptiveSeFL, "on_vehicles", watch)
+    quick = ("method.server_epochs=80", "method.scouts=1", "optimizer.lr=0.03", "channel=ideal")
+    train(*SMALL, *quick, "method.sample_bytes=300")
+    assert np.mean(doubts) > 3 * np.std(doubts) / np.sqrt(len(doubts))
+
+
+def test_under_a_hard_deadline_uploads_shrink_to_fit_where_sefls_cannot(train, built):
+    slow = ("channel.level_mbps=[0.01,0.01,0.01,0.01]", "channel.delay_scale=0.2")
+    run = train(*SMALL, *slow, "channel.deadline=total", "policy=drop", "max_staleness=0")
+    sizes = [int(row["bytes"]) for row in run.messages(sender="vehicle")]
+    assert 1000 < max(sizes) <= 1250
+    assert run.result["messages"]["on_time"] > 0.85 * len(sizes)
+    assert len(built[0].method.inbox.labels) == len(built[0].method.arrived.rows())
+
+
+def test_the_set_up_owes_nothing_to_the_data(train, built):
+    for seed in (1, 2):
+        train(*SMALL, "rounds=1", f"data.seed={seed}", "data.split=random", "data.rotation=10")
+    first, second = (orchestrator.method.preinstalled() for orchestrator in built)
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["sefl_adaptive", "fed3r"])
+def test_it_passes_the_method_check(method):
+    small = [word for word in SMALL if word.startswith(("method.", "budget"))] * (method != "fed3r")
+    assert not any(api.check_method(f"method={method}", *small).values())
+
+
+def test_privacy_adds_the_accountants_noise_once_and_chooses_blindly(train, built):
+    run = train(*SMALL, "method.epsilon=8", "method.dimensions=16", "budget_mib=1")
+    own = built[0].method
+    rows = own.arrived.rows()
+    received = own.onboard.transform.analyse(own.exposure().received(rows))
+    assert received.std() == pytest.approx(own.privacy.deviation, rel=0.05)
+    assert torch.equal(own.exposure().received(rows[:3]), own.exposure().received(rows[:3]))
+    assert {row["round"] for row in run.messages(receiver="vehicle")} == {"10"}
+    assert "head.2.directions" in run.weights and load_model(run.folder)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cure"),
+    [
+        (("budget_mib=null",), "Set budget_mib"),
+        (("method.width=null",), "method.width is None"),
+        (("method.epsilon=0",), "method.epsilon is 0"),
+    ],
+)
+def test_what_cannot_work_is_refused(refusal, overrides, cure):
+    assert cure in refusal(*SMALL, *overrides)
+
+
+def test_the_budget_that_a_refusal_names_is_enough(train, refusal):
+    named = re.search(r"Set budget_mib to ([\d.]+) or more", refusal(*SMALL, "budget_mib=0.01"))[1]
+    assert train(*SMALL, f"budget_mib={named}").result["trained"]
+
+
+def test_real_signs_are_learnt_from_one_mib(train, real_data):
+    gtsrb = ("data=gtsrb", f"data.root={real_data}/gtsrb-sixth.zip", "rounds=20", "budget_mib=1")
+    result = train(*gtsrb, "method=sefl_adaptive", "encoder=early", "encoder.image_size=32").result
+    assert result["accuracy"] >= 0.95 and result["setup_bytes"] <= 5 * 3 * 2**20
