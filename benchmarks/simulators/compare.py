@@ -1,0 +1,235 @@
+"""The same FedAvg rounds here, in a plain PyTorch loop, in pfl-research and in Flower. Linux only.
+
+python benchmarks/simulators/compare.py --mnist ROOT [--gtsrb ROOT] [--cores N] [--turns N]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import platformdirs
+import psutil
+import torch
+
+from sefl_lightning.federation.inputs import Pixels
+from sefl_lightning.run import assembly, launch
+
+HERE = Path(__file__).parent
+SHARED = (
+    *("channel=ideal", "local_epochs=1", "optimizer.weight_decay=0", "data.val_fraction=0"),
+    *("eval_every=1000", "logger=csv", "trainer.accelerator=cpu"),
+)
+MNIST = (
+    *("method=fedavg", "data=mnist", "vehicles=500", "selection.fraction=0.2", "batch_size=20"),
+    *("optimizer.lr=0.1", "optimizer.momentum=0", "rounds=12"),
+)
+WORKLOADS = {
+    "cnn": (*MNIST, "partition=iid"),
+    "mlp": (*MNIST, "partition=iid", "encoder=mlp"),
+    "dirichlet": (*MNIST, "partition=dirichlet"),
+    "resnet18": (
+        *("method=tfl", "partition=iid", "rounds=3", "vehicles=2", "data.keep_every=30"),
+        *("data.split=random", "data.val_fraction=0.67", "data.rotation=0", "data.brightness=0"),
+    ),
+}
+OURS = "sefl-lightning"
+# Ray asks cloud metadata services about its host even with usage statistics off.
+LOOPBACK_ONLY = (
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+)
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_LOG_LEVEL": "ERROR",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+@dataclass
+class Turn:
+    seconds_a_round: float
+    whole_seconds: float
+    peak_bytes: int
+    accuracy: float
+
+
+def peers_python(folder: Path) -> str:
+    """An environment of their own, with the PyTorch that we use."""
+    python = str(folder / "bin" / "python")
+    if not Path(python).exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    same = [f"{name}=={metadata.version(name).split('+')[0]}" for name in ("torch", "torchvision")]
+    install = [python, "-m", "pip", "install", "-qq", "-r", HERE / "requirements.txt", *same]
+    subprocess.run(install, check=True)
+    return python
+
+
+def commands(python: str, cores: int, workload: str) -> dict[str, tuple[list[str], int]]:
+    """Each contender's command, without the folder, and the threads of each of its processes."""
+    plain, pfl, flower = (str(HERE / f"on_{name}.py") for name in ("plain_loop", "pfl", "flower"))
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--master-addr=127.0.0.1",
+        f"--nproc-per-node={cores}",
+    ]
+    found = {
+        "plain loop": ([python, plain, "{}", "contiguous_format"], cores),
+        "plain loop, channels last": ([python, plain, "{}"], cores),
+        "pfl-research": ([python, *(torchrun if cores > 1 else []), pfl, "{}"], 1),
+        "Flower": ([python, flower, "{}"], 1),
+    }
+    # pfl-research averages parameters alone, which leaves batch norm's statistics out.
+    return {name: found[name] for name in found if workload != "resnet18" or "plain" in name}
+
+
+def watch(command: list[str], threads: int, log: Path) -> tuple[float, int]:
+    """Its seconds, and the peak of its processes' proportional memory together."""
+    environment = os.environ | QUIET | {"OMP_NUM_THREADS": str(threads)}
+    start, peak = time.perf_counter(), 0
+    with log.open("w") as output:
+        process = psutil.Popen(
+            [*LOOPBACK_ONLY, *command], env=environment, stdout=output, stderr=output
+        )
+        while True:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                if process.wait(1):
+                    sys.exit(f"{' '.join(command)} failed:\n{log.read_text()[-3000:]}")
+                return time.perf_counter() - start, peak
+
+
+def steady(round_ends: list[float]) -> float:
+    """The mean round, without the first, which warms up, and the last, in which we also score."""
+    return float(np.diff(round_ends[:-1]).mean())
+
+
+def run_ours(overrides: list[str], folder: Path, cores: int) -> Turn:
+    run = folder / "run"
+    shutil.rmtree(run, ignore_errors=True)
+    command = [
+        sys.executable,
+        str(HERE.parents[1] / "train.py"),
+        *overrides,
+        f"hydra.run.dir={run}",
+    ]
+    seconds, peak = watch(command, cores, folder / "log")
+    rounds = pd.read_csv(run / "rounds.csv")
+    return Turn(steady(list(rounds.wall_seconds)), seconds, peak, rounds.test_accuracy.iloc[-1])
+
+
+def run_peer(command: list[str], threads: int, folder: Path) -> Turn:
+    (folder / "outcome.json").unlink(missing_ok=True)
+    seconds, peak = watch(
+        [word.replace("{}", str(folder)) for word in command], threads, folder / "log"
+    )
+    outcome = json.loads((folder / "outcome.json").read_text())
+    return Turn(steady(outcome["round_ends"]), seconds, peak, outcome["accuracy"])
+
+
+def export_work(overrides: list[str], folder: Path) -> None:
+    """Our run's inputs, partition and first weights. Its cohorts follow once it has run."""
+    config, _, _ = launch.compose(overrides, None)
+    data = assembly.build_data(config)
+    orchestrator, _ = assembly.assemble(config, data)
+    method, rows = orchestrator.method, np.union1d(data.split.train, data.split.test)
+    inputs = Pixels(data, method.task.encoder.preprocessing, torch.device("cpu"))(rows)
+    np.save(folder / "inputs.npy", inputs.movedim(1, 3).contiguous().numpy())
+    np.save(folder / "labels.npy", data.corpus.labels[rows])
+    torch.save(list(method.model.state_dict().values()), folder / "weights.pt")
+    settings = {
+        "holdings": [np.searchsorted(rows, own).tolist() for own in orchestrator.holdings],
+        "test": np.searchsorted(rows, data.split.test).tolist(),
+        "encoder": config["encoder"]["name"],
+        "classes": method.task.classes,
+        "batch_size": config["batch_size"],
+        **{key: config["optimizer"][key] for key in ("lr", "momentum")},
+    }
+    (folder / "work.json").write_text(json.dumps(settings))
+
+
+def export_cohorts(folder: Path) -> None:
+    messages = pd.read_csv(folder / "run" / "messages.csv")
+    uploads = messages[messages.sender.str.startswith("vehicle-")]
+    senders = uploads.sender.str.removeprefix("vehicle-").astype(int)
+    cohorts = senders.groupby(uploads["round"]).agg(list).tolist()
+    settings = json.loads((folder / "work.json").read_text())
+    (folder / "work.json").write_text(json.dumps(settings | {"cohorts": cohorts}))
+
+
+def compare(workload: str, root: str, python: str, arguments: argparse.Namespace) -> None:
+    typed = (*SHARED, *WORKLOADS[workload], f"data.root='{Path(root).absolute()}'")
+    overrides = list({word.split("=")[0]: word for word in typed}.values())
+    peers = commands(python, arguments.cores, workload)
+    peers = {name: peers[name] for name in peers if name not in arguments.without}
+    turns: dict[str, list[Turn]] = {name: [] for name in (OURS, *peers)}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        export_work(overrides, folder)
+        for _ in range(arguments.turns):
+            turns[OURS].append(run_ours(overrides, folder, arguments.cores))
+            export_cohorts(folder)
+            for name, (command, threads) in peers.items():
+                turns[name].append(run_peer(command, threads, folder))
+    print(f"\n{workload}, {arguments.cores} cores, medians of {arguments.turns} turns\n")
+    print("| | Seconds a round | Ours is faster by | Whole run, s | Peak GiB | Accuracy |")
+    print("|---" * 6 + "|")
+    for name, own in turns.items():
+        table, ours = pd.DataFrame(own), pd.DataFrame(turns[OURS])
+        ratios, middle = table.seconds_a_round / ours.seconds_a_round, table.median()
+        ratio = f"{ratios.median():.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
+        print(
+            f"| {name} | {middle.seconds_a_round:.3f} | {ratio * (name != OURS)} | "
+            f"{middle.whole_seconds:.0f} | {middle.peak_bytes / 2**30:.2f} | "
+            f"{middle.accuracy:.1%} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mnist", metavar="ROOT", help="for cnn, mlp and dirichlet")
+    parser.add_argument("--gtsrb", metavar="ROOT", help="for resnet18")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--turns", type=int, default=3)
+    default = platformdirs.user_cache_path("sefl-lightning") / "peers"
+    parser.add_argument("--peers", type=Path, default=default, help="where to install them")
+    arguments = parser.parse_args()
+    roots = {
+        name: arguments.gtsrb if name == "resnet18" else arguments.mnist for name in arguments.only
+    }
+    if not any(roots.values()):
+        parser.error("give --mnist or --gtsrb")
+    python = peers_python(arguments.peers)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
+    for workload, root in roots.items():
+        if root:
+            compare(workload, root, python, arguments)
+
+
+if __name__ == "__main__":
+    main()
