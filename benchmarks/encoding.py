@@ -1,4 +1,4 @@
-"""The default encoding path beside eager fp32 torchvision: images a second, and SeFL's accuracy.
+"""Our encoding paths beside eager fp32 torchvision: images a second, and SeFL's accuracy.
 
 python benchmarks/encoding.py GTSRB_ROOT [--encoder resnet18] [--only speed|accuracy]
 """
@@ -23,19 +23,21 @@ from sefl_lightning.models import resnet
 from sefl_lightning.models.hardware import images_a_batch, keep_freed_memory
 from sefl_lightning.models.inference import FrozenEncoder
 
-SIZE, IMAGES_A_TURN, TURNS, SEEDS = 224, 256, 5, (0, 1, 2)
+SIZE, IMAGES_A_TURN, TURNS, SEEDS = 224, 128, 5, (0, 1, 2)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-EAGER, EAGER_TUNED, DEFAULT = "eager fp32", "eager fp32 with our allocator settings", "default"
+EAGER, EAGER_TUNED = "eager fp32", "eager fp32 with our allocator settings"
+OURS = {"default": "auto"} | ({"int8": "int8"} if torch.cpu._is_vnni_supported() else {})
 
 
 @cache
-def encoder_for(path: str, name: str) -> Callable[[np.ndarray], np.ndarray]:
+def encoder_for(path: str, name: str, pretrained: bool) -> Callable[[np.ndarray], np.ndarray]:
     if path != EAGER:
         keep_freed_memory()
-    if path == DEFAULT:
-        return FrozenEncoder(resnet.resnet(name, SIZE, pretrained=True), DEVICE)
+    if path in OURS:
+        return FrozenEncoder(resnet.resnet(name, SIZE, pretrained), DEVICE, OURS[path])
     network = torchvision.models.get_model(name)
-    network.load_state_dict(load_file(resnet.published_weights(name)))
+    if pretrained:
+        network.load_state_dict(load_file(resnet.published_weights(name)))
     network.fc = torch.nn.Identity()
     network.eval().to(DEVICE)
     normalise = torchvision.transforms.Normalize(resnet.IMAGENET_MEAN, resnet.IMAGENET_DEVIATION)
@@ -48,36 +50,36 @@ def encoder_for(path: str, name: str) -> Callable[[np.ndarray], np.ndarray]:
     return encode
 
 
-def take_turn(path: str, name: str, pixels: np.ndarray) -> float:
-    encode, size = encoder_for(path, name), images_a_batch(SIZE, DEVICE)
+def take_turn(path: str, name: str, pretrained: bool, pixels: np.ndarray) -> float:
+    encode, size = encoder_for(path, name, pretrained), images_a_batch(SIZE, DEVICE)
     start = time.perf_counter()
     for batch in in_batches(pixels, size):
         encode(batch)
     return len(pixels) / (time.perf_counter() - start)
 
 
-def compare_speed(root: str, name: str, scratch: str) -> None:
+def compare_speed(root: str, name: str, scratch: str, pretrained: bool) -> None:
     """Paths take turns, each in its own process: allocator settings hold for a whole one."""
     images = GTSRB(keep_every=30, cache_dir=scratch, root=root).corpus.images
     spawn = multiprocessing.get_context("spawn")
-    workers = {path: ProcessPoolExecutor(1, spawn) for path in (EAGER, EAGER_TUNED, DEFAULT)}
+    workers = {path: ProcessPoolExecutor(1, spawn) for path in (EAGER, EAGER_TUNED, *OURS)}
     rates: dict[str, list[float]] = {path: [] for path in workers}
     for turn in range(TURNS + 1):
         pixels = images.batch(np.random.default_rng(turn).choice(len(images), IMAGES_A_TURN), SIZE)
         for path, worker in workers.items():
-            rate = worker.submit(take_turn, path, name, pixels).result()
+            rate = worker.submit(take_turn, path, name, pretrained, pixels).result()
             rates[path] += [rate] if turn else []  # The first turn warms up.
     print(f"{name} on {DEVICE}, {torch.get_num_threads()} threads")
     for path, worker in workers.items():
         worker.shutdown()
-        ratios = np.divide(rates[DEFAULT], rates[path])
+        ratios = np.divide(rates[path], rates[EAGER])
         spread = f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
-        print(f"{path}: {np.median(rates[path]):.1f} images/s; the default is {spread}")
+        print(f"{path}: {np.median(rates[path]):.1f} images/s, {spread} eager fp32")
 
 
 def compare_accuracy(root: str, name: str, scratch: str) -> None:
     """Our fp32 features are eager torchvision's within 1e-5, which the tests hold them to."""
-    for precision in ("auto", "fp32"):
+    for precision in (*OURS.values(), "fp32"):
         settings = (f"encoder={name}", f"data.root={root}", f"inference_precision={precision}")
         for seed in SEEDS:
             api.train(
@@ -89,15 +91,17 @@ def compare_accuracy(root: str, name: str, scratch: str) -> None:
 
 
 def main() -> None:
-    parts = {"speed": compare_speed, "accuracy": compare_accuracy}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root")
     parser.add_argument("--encoder", default="resnet18")
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", choices=("speed", "accuracy"))
+    parser.add_argument("--random-weights", action="store_true", help="for speed alone")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for part in [arguments.only] if arguments.only else parts:
-            parts[part](arguments.root, arguments.encoder, scratch)
+        if arguments.only != "accuracy":
+            compare_speed(arguments.root, arguments.encoder, scratch, not arguments.random_weights)
+        if arguments.only != "speed" and not arguments.random_weights:
+            compare_accuracy(arguments.root, arguments.encoder, scratch)
 
 
 if __name__ == "__main__":

@@ -42,21 +42,21 @@ method:
   standardise: true # sefl, ftfl; false is the paper as printed
   sync_every: 5 # hierfavg, flexible: ε, the edge rounds in a global round
   # Each method's YAML in conf/method/ sets those of the rest that it takes.
-  mu: null # fedprox
-  server_lr: null # scaffold, fedadam, fedbuff
-  tau: null # fedadam
-  buffer: null # fedbuff: K, the arrivals that close a round
-  channels: null # sefl_adaptive, central, fed3r, fedncm: of the projected maps
-  dimensions: null # the same four: how many transform coefficients are kept; null is all
-  ridge: null # fed3r: λ
-  unit_classes: null # fed3r: scale each class's weights to length 1
-  sample_bytes: null # sefl_adaptive, central: sets the quality; a large budget raises it
-  width: null # sefl_adaptive, central: of the head, at most
-  scouts: null # sefl_adaptive, central: how many small heads are sent for ranking, at most
-  scout_width: null
-  epsilon: null # sefl_adaptive: differential privacy for each uploaded image
-  delta: null
-  image_format: null # central: webp or jpeg
+  mu: ??? # fedprox
+  server_lr: ??? # scaffold, fedadam, fedbuff
+  tau: ??? # fedadam
+  buffer: ??? # fedbuff: K, the arrivals that close a round
+  channels: ??? # sefl_adaptive, central, fed3r, fedncm: of the projected maps
+  dimensions: ??? # sefl_adaptive, fed3r, fedncm: the transform coefficients kept; null is all
+  ridge: ??? # fed3r: λ
+  unit_classes: ??? # fed3r: scale each class's weights to length 1
+  sample_bytes: ??? # sefl_adaptive, central: sets the quality; a large budget raises it
+  width: ??? # sefl_adaptive, central: of the head, at most
+  scouts: ??? # sefl_adaptive, central: how many small heads are sent for ranking, at most
+  scout_width: ???
+  epsilon: ??? # sefl_adaptive: differential privacy for each uploaded image
+  delta: ???
+  image_format: ??? # central: webp or jpeg
 
 codec:
   name: ${hydra:runtime.choices.codec}
@@ -180,7 +180,7 @@ trainer: # Lightning's own; + adds deterministic, benchmark, profiler or detect_
   devices: 1 # processes on each machine, or a list of GPUs by number
   num_nodes: 1 # machines, under torchrun or srun
   precision: auto # 32-true or bf16-mixed; auto is bf16 for large models, where it is fast
-inference_precision: auto # of frozen encoders: fp32 or bf16; auto is bf16 where it is fast
+inference_precision: auto # of frozen encoders: fp32, bf16 or int8; auto is bf16 where it is fast
 
 hydra:
   searchpath:

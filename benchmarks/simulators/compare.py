@@ -39,7 +39,7 @@ WORKLOADS = {
     "mlp": (*MNIST, "partition=iid", "encoder=mlp"),
     "dirichlet": (*MNIST, "partition=dirichlet"),
     "resnet18": (
-        *("method=tfl", "partition=iid", "rounds=3", "vehicles=2", "data.keep_every=30"),
+        *("method=tfl", "partition=iid", "rounds=4", "vehicles=2", "data.keep_every=30"),
         *("data.split=random", "data.val_fraction=0.67", "data.rotation=0", "data.brightness=0"),
     ),
 }
@@ -63,6 +63,9 @@ QUIET = {
     "GLOO_SOCKET_IFNAME": "lo",
     "CUDA_VISIBLE_DEVICES": "",
 }
+# What our runs set for themselves: glibc keeps freed memory.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+Variables = dict[str, str]
 
 
 @dataclass
@@ -84,8 +87,8 @@ def peers_python(folder: Path) -> str:
     return python
 
 
-def commands(python: str, cores: int, workload: str) -> dict[str, tuple[list[str], int]]:
-    """Each contender's command, without the folder, and the threads of each of its processes."""
+def commands(python: str, cores: int, workload: str) -> dict[str, tuple[list[str], Variables]]:
+    """Each contender's command, with {} for the folder of the work, and its variables."""
     plain, pfl, flower = (str(HERE / f"on_{name}.py") for name in ("plain_loop", "pfl", "flower"))
     torchrun = [
         "-m",
@@ -93,19 +96,30 @@ def commands(python: str, cores: int, workload: str) -> dict[str, tuple[list[str
         "--master-addr=127.0.0.1",
         f"--nproc-per-node={cores}",
     ]
+    first, last = [python, plain, "{}", "contiguous_format"], [python, plain, "{}", "channels_last"]
     found = {
-        "plain loop": ([python, plain, "{}", "contiguous_format"], cores),
-        "plain loop, channels last": ([python, plain, "{}"], cores),
-        "pfl-research": ([python, *(torchrun if cores > 1 else []), pfl, "{}"], 1),
-        "Flower": ([python, flower, "{}"], 1),
+        "plain loop": (first, threads(cores)),
+        "tuned loop": (last, threads(cores) | KEEP_MEMORY),
     }
-    # pfl-research averages parameters alone, which leaves batch norm's statistics out.
-    return {name: found[name] for name in found if workload != "resnet18" or "plain" in name}
+    if workload == "resnet18":
+        # pfl-research averages parameters alone, which leaves batch norm's statistics out.
+        return found | {"tuned loop, bf16": ([*last, "bf16"], threads(cores) | KEEP_MEMORY)}
+    single = threads(1) | KEEP_MEMORY
+    if cores > 1:
+        found["tuned loop, one thread"] = (last, single)
+    return found | {
+        "pfl-research": ([python, *(torchrun if cores > 1 else []), pfl, "{}"], single),
+        "Flower": ([python, flower, "{}"], single),
+    }
 
 
-def watch(command: list[str], threads: int, log: Path) -> tuple[float, int]:
+def threads(count: int) -> Variables:
+    return {"OMP_NUM_THREADS": str(count)}
+
+
+def watch(command: list[str], variables: Variables, log: Path) -> tuple[float, int]:
     """Its seconds, and the peak of its processes' proportional memory together."""
-    environment = os.environ | QUIET | {"OMP_NUM_THREADS": str(threads)}
+    environment = os.environ | QUIET | variables
     start, peak = time.perf_counter(), 0
     with log.open("w") as output:
         process = psutil.Popen(
@@ -135,15 +149,15 @@ def run_ours(overrides: list[str], folder: Path, cores: int) -> Turn:
         *overrides,
         f"hydra.run.dir={run}",
     ]
-    seconds, peak = watch(command, cores, folder / "log")
+    seconds, peak = watch(command, threads(cores), folder / "log")
     rounds = pd.read_csv(run / "rounds.csv")
     return Turn(steady(list(rounds.wall_seconds)), seconds, peak, rounds.test_accuracy.iloc[-1])
 
 
-def run_peer(command: list[str], threads: int, folder: Path) -> Turn:
+def run_peer(command: list[str], variables: Variables, folder: Path) -> Turn:
     (folder / "outcome.json").unlink(missing_ok=True)
     seconds, peak = watch(
-        [word.replace("{}", str(folder)) for word in command], threads, folder / "log"
+        [word.replace("{}", str(folder)) for word in command], variables, folder / "log"
     )
     outcome = json.loads((folder / "outcome.json").read_text())
     return Turn(steady(outcome["round_ends"]), seconds, peak, outcome["accuracy"])
@@ -191,8 +205,8 @@ def compare(workload: str, root: str, python: str, arguments: argparse.Namespace
         for _ in range(arguments.turns):
             turns[OURS].append(run_ours(overrides, folder, arguments.cores))
             export_cohorts(folder)
-            for name, (command, threads) in peers.items():
-                turns[name].append(run_peer(command, threads, folder))
+            for name, (command, variables) in peers.items():
+                turns[name].append(run_peer(command, variables, folder))
     print(f"\n{workload}, {arguments.cores} cores, medians of {arguments.turns} turns\n")
     print("| | Seconds a round | Ours is faster by | Whole run, s | Peak GiB | Accuracy |")
     print("|---" * 6 + "|")

@@ -35,7 +35,8 @@ def dataset(client: int) -> Dataset:
 
 
 model = PyTorchModel(network, work.optimizer, torch.optim.SGD(network.parameters(), lr=1))
-users = FederatedDataset(dataset, lambda: next(clients))
+sizes = {client: len(rows) for client, rows in enumerate(work.holdings)}
+users = FederatedDataset(dataset, lambda: next(clients), sizes if "RANK" in os.environ else None)
 FederatedAveraging().run(
     # Its evaluation of every user, before and after training, is turned off but for round 1.
     NNAlgorithmParams(len(cohorts), len(cohorts) + 1, len(cohorts[0]), None),

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from torch import Tensor, nn
 class Work:
     """What compare.py left in a folder: the images, who holds them, and the first weights."""
 
-    def __init__(self, folder: str, layout: str = "channels_last") -> None:
+    def __init__(self, folder: str, layout: str = "channels_last", precision: str = "fp32") -> None:
+        self._bf16 = precision == "bf16"
         self.folder, self._layout = Path(folder), getattr(torch, layout)
         self.settings = json.loads((self.folder / "work.json").read_text())
         self.holdings = [np.array(rows, int) for rows in self.settings["holdings"]]
@@ -60,7 +62,9 @@ class Work:
         model.train()
         for batch, truth in zip(inputs.split(size), labels.split(size), strict=True):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(batch), truth).backward()
+            with torch.autocast("cpu") if self._bf16 else nullcontext():
+                loss = nn.functional.cross_entropy(model(batch), truth)
+            loss.backward()
             optimizer.step()
         return len(labels)
 

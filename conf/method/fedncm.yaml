@@ -5,6 +5,7 @@ defaults:
 method:
   _target_: sefl_lightning.methods.fedncm.FedNCM
   channels: 24
+  dimensions: null
 policy: none
 data:
   rotation: 0

@@ -6,6 +6,8 @@ defaults:
 method:
   _target_: sefl_lightning.methods.sefl_adaptive.AdaptiveSeFL
   sample_bytes: 200
+  dimensions: null
+  epsilon: null
   delta: 1.0e-5
   channels: 24
   width: 48

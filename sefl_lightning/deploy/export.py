@@ -40,6 +40,11 @@ def export(run: Path, out: Path) -> None:
     from sefl_lightning.models.model_file import load_model
 
     model = load_model(run)
+    require(
+        model.precision != "int8",
+        "This head was trained on int8 features, and the ONNX file would be fp32. "
+        "Run it again with inference_precision=auto.",
+    )
     network = torch.nn.Sequential(model.classifier, torch.nn.Softmax(dim=1)).eval()
     channels, size, _ = model.classifier.preprocessing.shape
     noise = torch.Generator().manual_seed(0)

@@ -47,10 +47,12 @@ def predict(run: Path, paths: list[Path]) -> Iterator[tuple[str, str, float]]:
 
     keep_freed_memory()
     model, files = load_model(run), [file for path in paths for file in images_at(path)]
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(
+        "cuda" if torch.cuda.is_available() and model.precision != "int8" else "cpu"
+    )
     classifier = model.classifier
     # In the run's own precision where that is fast, so that its predictions are the run's.
-    precision = "auto" if model.precision == "bf16" else "fp32"
+    precision = "auto" if model.precision == "bf16" else model.precision
     encode = FrozenEncoder(
         Encoder(nn.Sequential(classifier.encoder), classifier.preprocessing), device, precision
     )

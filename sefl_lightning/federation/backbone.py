@@ -1,7 +1,7 @@
 """The wired side: what stations hold and offer, and how that reaches the aggregator and returns."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,9 +23,13 @@ class Edition:
 
     number: int
     weights: Weights
-    base: int = -1
-    change_bytes: int = 0
-    """Under a codec, what it costs a vehicle that holds edition `base`. Others get it whole."""
+    changes: dict[int, int] = field(default_factory=dict)
+    """Under a codec: the bytes of the coded changes since each earlier edition, if that is less."""
+
+    def cost(self, held: np.ndarray) -> np.ndarray:
+        """The bytes for vehicles that hold these editions."""
+        known, whole = self.changes | {self.number: 0}, size_in_bytes(self.weights)
+        return np.array([known.get(number, whole) for number in held.tolist()], int)
 
 
 class Backbone(Stateful):
@@ -160,13 +164,11 @@ class Backbone(Stateful):
 
     def downloads(self, stations: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For vehicles at `stations` with editions `held`: the edition each gets, and its bytes."""
-        numbers, bases, changes, wholes = np.array(
-            [
-                (offer.number, offer.base, offer.change_bytes, size_in_bytes(offer.weights))
-                for offer in self.offers
-            ]
-        )[stations].T
-        return numbers, np.where(held == bases, changes, wholes) * (held != numbers)
+        numbers, sizes = np.zeros((2, len(stations)), int)
+        for station in np.unique(stations).tolist():
+            here, offer = stations == station, self.offers[station]
+            numbers[here], sizes[here] = offer.number, offer.cost(held[here])
+        return numbers, sizes
 
     def _publish(self, weights: Weights, base: Edition) -> Edition:
         self.editions += 1
@@ -174,4 +176,6 @@ class Backbone(Stateful):
             return Edition(self.editions, weights)
         rng = keyed_rng(self._method.task.seed, "edition", self.editions)
         weights, size = self._codec.carry(weights, base.weights, rng)
-        return Edition(self.editions, weights, base.number, size)
+        since, whole = base.changes | {base.number: 0}, size_in_bytes(weights)
+        changes = {number: own + size for number, own in since.items() if own + size < whole}
+        return Edition(self.editions, weights, changes)

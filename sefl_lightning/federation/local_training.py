@@ -2,8 +2,8 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +46,8 @@ class LocalTrainer:
     """One value for each sample."""
     penalty: Callable[[Weights, Weights], Tensor] | None = None
     """Of one job's parameters and its context. Added to the mean loss of each batch."""
+    pure: bool = False
+    """Whether `loss` and `penalty` keep no state and draw no random numbers, as threads need."""
     pace: Callable[[float], float] = lambda _: 1
     """Scales `lr`, given the share of the longest job's steps that are done."""
     precision: Callable[[], AbstractContextManager[object]] = nullcontext
@@ -73,13 +75,15 @@ class LocalTrainer:
     ) -> list[Weights]:
         if not can_stack(self.model):
             return [self._train_alone(jobs[number], number, epochs) for number in numbers]
-        threads = 1 if self.after_backward else min(self.threads, len(numbers))
+        pure = self.pure or (self.loss is cross_entropy and not self.penalty)
+        threads = min(self.threads, len(numbers)) if pure and not self.after_backward else 1
         turns = -(-len(numbers) // (self.cohort_size * threads))
         groups = np.array_split(numbers, min(turns * threads, len(numbers)))
 
         def train_group(group: np.ndarray) -> list[Weights]:
             cohort = [jobs[number] for number in group]
-            return self._train_cohort(Stacked(self.model), cohort, group.tolist(), epochs)
+            with nullcontext() if pure else _seeded(cohort[0]):
+                return self._train_cohort(Stacked(self.model), cohort, group.tolist(), epochs)
 
         each = single_threaded_workers(self.threads).map if threads > 1 else map
         return [weights for trained in each(train_group, groups) for weights in trained]
@@ -95,8 +99,7 @@ class LocalTrainer:
             return functional_call(model, own, inputs[0])[None]
 
         model.train()
-        with torch.random.fork_rng(devices=[]):  # For dropout and the like.
-            torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**62)))
+        with _seeded(job):
             return self._train_cohort(forward, [job], [number], epochs)[0]
 
     def _train_cohort(
@@ -141,6 +144,14 @@ class LocalTrainer:
         return [
             {name: tensor[i].clone() for name, tensor in weights.items()} for i in range(len(jobs))
         ]
+
+
+@contextmanager
+def _seeded(job: Job) -> Iterator[None]:
+    """For dropout and the like."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**62)))
+        yield
 
 
 def _stack(models: list[Weights]) -> Weights:

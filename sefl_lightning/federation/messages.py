@@ -23,6 +23,9 @@ class Message:
     about: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """The sender's own note of the rows behind `tensors`, for `on_fate`. It is never sent."""
 
+    base: Weights = field(default_factory=dict)
+    """Tensors that the receiver holds too. A codec sends only the change from them."""
+
     # Filled in on the way.
     sender: int = -1
     staleness: int = 0

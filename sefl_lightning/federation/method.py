@@ -83,6 +83,8 @@ class FederatedMethod(LightningModule, ABC):
     """Whether a round goes the same way however many follow it."""
     changes_every_round = True
     """If False, scores are kept from round to round until `forget_predictions` is called."""
+    reaches_everyone = False
+    """Whether each vehicle with data is charged for the last broadcast, selected or not."""
     smallest_upload = math.inf
     """Set it if uploads shrink to fit `link.capacity`, so that a tight deadline is not refused."""
     downlink_reserve = 0

@@ -51,9 +51,11 @@ class Uplink(Stateful):
     ) -> None:
         """`busy_seconds` is the time that each has already spent on the air this round."""
         row_bytes = self._method.row_bytes
-        if self._codec:
-            for visit in visits:
+        for visit in visits:
+            if self._codec:
                 _code(visit, self._codec)
+            for message in visit.outbox:
+                message.base = {}  # Not worth its memory from here on.
         sizes = [[message.size(row_bytes) for message in visit.outbox] for visit in visits]
         flops = np.array([visit.flops for visit in visits])
         totals = np.array([sum(own) for own in sizes], int)
@@ -158,5 +160,5 @@ def _code(visit: Visit, codec: Codec) -> None:
     rng = keyed_rng(visit.seed, "codec", visit.vehicle, visit.round)
     for message in visit.outbox:
         if is_finite(message.tensors):
-            base = visit.model if message.kind == "model" else {}
+            base = visit.model if message.kind == "model" else message.base
             message.tensors, message.coded_bytes = codec.carry(message.tensors, base, rng)

@@ -1,5 +1,7 @@
 """Fed3R (Fanì et al., 2024): ridge regression on frozen features, from each vehicle's sums."""
 
+import logging
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.one_shot import OneShot
 from sefl_lightning.models.weights import Weights
 
+log = logging.getLogger(__name__)
 MAX_DIMENSIONS = 16384
 
 
@@ -43,10 +46,15 @@ class Fed3R(OneShot):
         self.gram[self._upper()] += count * message.tensors["gram"][0].double()
 
     def solve(self) -> Tensor:
-        system = self.gram + self.gram.triu(1).T
-        system.diagonal().add_(self.ridge)
+        gram, ridge = self.gram + self.gram.triu(1).T, self.ridge
+        identity = torch.eye(self.width).to(gram)
+        # Rounding on the way can outweigh λ, and the solution would then be noise.
+        while torch.linalg.cholesky_ex(gram + ridge / 2 * identity).info:
+            ridge *= 4
+        if ridge > self.ridge:
+            log.warning(f"The statistics are too coarse for method.ridge, so λ is {ridge:.3g}")
         self.server_flops += 2 * self.width**2 * (self.width / 3 + self.task.classes)
-        weights = torch.linalg.solve(system, self.class_sums.T).T
+        weights = torch.linalg.solve(gram + ridge * identity, self.class_sums.T).T
         return nn.functional.normalize(weights, dim=1) if self.unit_classes else weights
 
     def typical_upload(self, rows: np.ndarray) -> Message:

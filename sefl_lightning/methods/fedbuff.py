@@ -1,5 +1,6 @@
 """FedBuff (Nguyen et al., 2022): the server steps whenever a buffer of changes is full."""
 
+from sefl_lightning.errors import require
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.server_step import ServerStep
@@ -8,11 +9,15 @@ from sefl_lightning.models.weights import Weights, average
 
 class FedBuff(ServerStep):
     def __init__(self, task: Task, server_lr: float, buffer: int) -> None:
+        require(
+            buffer <= task.holders,
+            f"A buffer of {buffer} cannot fill from {task.holders} vehicles. Lower method.buffer.",
+        )
         super().__init__(task, server_lr)
-        self.quorum = buffer
+        self.quorum = self.buffer_size = buffer
 
     def direction(self, mean_change: Weights, messages: list[Message]) -> Weights:
         """Every change counts alike but for its age, and a stale one shortens the step."""
         shares = [message.weight / (1 + message.staleness) ** 0.5 for message in messages]
         mean = average([message.tensors for message in messages], shares)
-        return {name: mean[name] * (sum(shares) / len(shares)) for name in self.trainable}
+        return {name: mean[name] * (sum(shares) / self.buffer_size) for name in self.trainable}

@@ -16,7 +16,8 @@ class FedProx(FedAvg):
 
     def on_vehicles(self, visits: list[Visit]) -> None:
         received = [visit.model for visit in visits]
-        self.send_models(visits, self.train_on_vehicles(visits, received, penalty=self._proximal))
+        models = self.train_on_vehicles(visits, received, penalty=self._proximal, pure=True)
+        self.send_models(visits, models)
 
     def _proximal(self, parameters: Weights, received: Weights) -> Tensor:
         gaps = [(own - received[name]).square().sum() for name, own in parameters.items()]

@@ -20,6 +20,7 @@ class OneShot(FederatedMethod):
     """Statistics travel as means, which any codec can hold. The head is broadcast only once."""
 
     can_add_rounds = changes_every_round = False
+    reaches_everyone = True
     model: nn.Linear
     class_sums: Tensor
     class_counts: Tensor

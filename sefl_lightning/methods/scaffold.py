@@ -1,6 +1,7 @@
 """SCAFFOLD (Karimireddy et al., 2020): control variates cancel each vehicle's drift."""
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -27,17 +28,24 @@ class Scaffold(ServerStep):
             "Use optimizer=sgd optimizer.momentum=0.",
         )
         super().__init__(task, server_lr)
+        needed = 4 * task.vehicles * self.model_profile.parameters
+        require(
+            needed < psutil.virtual_memory().total,
+            f"method=scaffold needs {needed / 2**30:,.0f} GiB for a control on each vehicle. "
+            "Use fewer vehicles, or a smaller encoder.",
+        )
         self.register_buffer("control", torch.zeros(self.model_profile.parameters))
         self.register_buffer("controls", torch.zeros(task.vehicles, len(self.control)))
 
     def on_vehicles(self, visits: list[Visit]) -> None:
         corrections = [self._correction(visit) for visit in visits]
-        models = self.train_on_vehicles(visits, corrections, penalty=_along)
-        self.send_models(visits, models)
+        models = self.train_on_vehicles(visits, corrections, penalty=_along, pure=True)
+        self.send_models(visits, models)  # It turns each model into its change.
         for visit, change, correction in zip(visits, models, corrections, strict=True):
             distance = visit.steps * self.learning_rate
             control = {name: -change[name] / distance - correction[name] for name in correction}
-            visit.send(Message("control", control, samples=len(visit.rows)))
+            last = self._as_weights(self.controls[visit.vehicle])
+            visit.send(Message("control", control, samples=len(visit.rows), base=last))
 
     def _correction(self, visit: Visit) -> Weights:
         """c - c_i. Until the first broadcast, c is 0."""

@@ -39,13 +39,15 @@ class AdaptiveSeFL(Budgeted):
 
     def pack_pictures(self, pixels: np.ndarray, coarseness: float) -> bytes:
         coefficients = self.onboard.transform.analyse(self.onboard.project(pixels))
-        return self._pack(coefficients, np.arange(len(pixels)), coarseness)
+        past_the_data = len(self.task.data.corpus.labels) + np.arange(len(pixels))
+        return self._pack(coefficients, past_the_data, coarseness)
 
     def _pack(self, coefficients: Tensor, rows: np.ndarray, coarseness: float) -> bytes:
         if self.privacy:
             # An image keeps its noise, so sending it again gives nothing more away.
             seed, width = self.task.seed, coefficients.shape[1]
-            noise = np.stack([keyed_rng(seed, "noise", row).normal(size=width) for row in rows])
+            purpose = f"noise {self.privacy.epsilon:g} {self.privacy.delta:g} {width}"
+            noise = np.stack([keyed_rng(seed, purpose, row).normal(size=width) for row in rows])
             coefficients = self.privacy(coefficients, coefficients.new_tensor(noise))
         return pack_coefficients(coefficients.cpu().numpy(), coarseness * max(1, self._noise))
 

@@ -13,8 +13,10 @@ from torch.fx.proxy import TraceError
 from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.encoder import Encoder
 from sefl_lightning.models.hardware import images_a_batch, inference_precision
+from sefl_lightning.models.int8 import Int8Layers
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# Of the layers' input.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
 
 
 class FrozenEncoder:
@@ -29,12 +31,16 @@ class FrozenEncoder:
         kernels = torch.backends.cpu.get_cpu_capability()
         if self.device.type == "cuda":
             kernels = torch.cuda.get_device_name(self.device)
+        if self.precision == "int8":
+            kernels += str(self._layers.digest)
         return fingerprint(
             self.encoder.digest, self.precision, self.device.type, kernels, torch.__version__
         )
 
     @cached_property
     def _layers(self) -> nn.Module:
+        if self.precision == "int8":
+            return Int8Layers(self.encoder, self.device)
         layers: nn.Module = copy.deepcopy(self.encoder.layers).eval()
         # Folding needs a traced graph. A model that branches on its input has none, and runs as is.
         with suppress(TraceError, TypeError, RuntimeError):

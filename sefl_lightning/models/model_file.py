@@ -65,7 +65,7 @@ class SavedModel:
     shrink_to: int | None
     """The shorter side to which images were shrunk on reading, if any."""
     precision: str
-    """The one in which the run scored its encoder: fp32 or bf16."""
+    """The one in which the run scored its encoder: fp32, bf16 or int8."""
 
 
 def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) -> None:

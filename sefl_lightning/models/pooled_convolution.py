@@ -4,7 +4,9 @@ The maps before pooling never leave the registers. After pooling, one position i
 gradient, and the ReLU zeroes many of those, so the backward pass visits only the rest.
 """
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -14,11 +16,12 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.models import simd
 from sefl_lightning.models.simd import LANES, accumulate, add_scaled, larger, load, store
 
 # Up to here, a mispredicted branch costs more than the work that it saves.
 SHORT_WINDOW = 64
-compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 
 class PooledConvolution(torch.autograd.Function):
@@ -55,6 +58,16 @@ def _run(kernel: Callable[..., None], *tensors: Tensor) -> None:
     kernel(*(tensor.numpy() for tensor in tensors))
 
 
+def _compiled(kernel: Callable[..., None], *shape: int) -> Callable[..., None]:
+    # Numba names its cache files after the function, and takes no lock. Two processes must never
+    # write one file for two shapes, and a kernel must not outlive the code that it inlined.
+    kernel.__qualname__ += fingerprint(shape, inspect.getsource(simd))
+    compiled: Any = numba.njit(kernel, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # Where no folder is writable, each run compiles afresh.
+        compiled.enable_caching()
+    return compiled
+
+
 @cache
 def _forward(
     height: int, width: int, tall: int, wide: int, inputs: int, outputs: int
@@ -63,7 +76,6 @@ def _forward(
     strip, line, lanes = wide * inputs, width * inputs, -(-outputs // LANES) * LANES
     window = tall * strip
 
-    @compiled
     def kernel(
         maps: ndarray, weight: ndarray, bias: ndarray, pooled: ndarray, winners: ndarray
     ) -> None:
@@ -104,7 +116,7 @@ def _forward(
                         store(winners, place, load(spare, 0, outputs))
                         to, place = to + len(weight), place + outputs
 
-    return kernel
+    return _compiled(kernel, height, width, tall, wide, inputs, outputs)
 
 
 @cache
@@ -114,7 +126,6 @@ def _backward(
     across, strip, line = width - wide + 1, wide * inputs, width * inputs
     window = tall * strip
 
-    @compiled
     def kernel(
         maps: ndarray,
         weight: ndarray,
@@ -163,4 +174,4 @@ def _backward(
                             of_maps, corner + pixel * channels, load(image, pixel * inputs, inputs)
                         )
 
-    return kernel
+    return _compiled(kernel, height, width, tall, wide, inputs, outputs, to_maps)

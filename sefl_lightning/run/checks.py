@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from omegaconf import MISSING
+
 from sefl_lightning.errors import require
 
 MAX_VEHICLES, MAX_ROUNDS, MAX_IMAGE_SIZE, MAX_STATIONS = 100_000, 1_000_000, 1024, 5000
@@ -74,7 +76,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "cache_dir": PATH,
         "resume": or_null(PATH),
         "checkpoint_seconds": NOT_NEGATIVE,
-        "inference_precision": one_of("auto", "fp32", "bf16"),
+        "inference_precision": one_of("auto", "fp32", "bf16", "int8"),
     },
     "method": {"server_epochs sync_every": whole(1), "standardise": FLAG},
     "codec": {"bits": whole(2, 16), "fraction": ABOVE_ZERO},
@@ -156,7 +158,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "precision": one_of("auto", "32-true", "bf16-mixed"),
     },
 }
-# Null unless a method's YAML sets them. A user's method may mean something else by these names.
+# For built-in methods alone: a user's may mean something else by these names.
 METHOD_RULES: dict[str, Rule] = {
     "buffer": whole(1),
     "channels": whole(1, 256),
@@ -176,13 +178,10 @@ METHOD_KEYS = " ".join(METHOD_RULES).split()
 def check(config: dict[str, Any]) -> None:
     for group, rules in RULES.items():
         _check_keys(group, config[group] if group else config, rules)
-    check_method_keys({key: own for key, own in config["method"].items() if own is not None})
+    if config["method"].get("_target_", "").startswith("sefl_lightning."):
+        given = {key: value for key, value in config["method"].items() if value != MISSING}
+        _check_keys("method", given, METHOD_RULES)
     _check_combinations(config)
-
-
-def check_method_keys(method: dict[str, Any]) -> None:
-    if method.get("_target_", "").startswith("sefl_lightning."):
-        _check_keys("method", method, METHOD_RULES)
 
 
 def _check_keys(group: str, values: dict[str, Any], rules: dict[str, Rule]) -> None:

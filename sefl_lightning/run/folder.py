@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock
 
 from sefl_lightning.atomic import atomic_write
@@ -63,7 +64,8 @@ class RunFolder:
             )
         if "experiment" in overridden:  # It may set any key, so all of them are compared.
             return asked
-        config = asked | manifest["config"]  # A stored run may be older than a key.
+        stored = yaml.safe_load(manifest.get("exact_config", "")) or manifest["config"]
+        config = asked | stored  # A stored run may be older than a key.
         config["trainer"].setdefault("num_nodes", 1)
         for key in overridden:
             require(

@@ -1,5 +1,6 @@
 """One run, from its config to its result files."""
 
+import json
 import logging
 import time
 import uuid
@@ -7,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import yaml
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
@@ -140,7 +142,7 @@ def _saved_model(method: FederatedMethod, environment: Config) -> SavedModel:
     classifier, data = method.classifier(), method.task.data
     frozen = not set(classifier.encoder.parameters()) <= set(method.parameters())
     precision = environment["inference_precision" if frozen else "precision"]
-    precision = "bf16" if precision.startswith("bf16") else "fp32"
+    precision = {"bf16-mixed": "bf16", "32-true": "fp32"}.get(precision, precision)
     return SavedModel(classifier, data.corpus.classes, data.shrink_to, precision)
 
 
@@ -156,6 +158,8 @@ def _announce(
         "labels": earlier.get("labels") or vars(labels),
         "can_add_rounds": method.can_add_rounds and constant_rate,
     }
+    if json.loads(json.dumps(config)) != config:  # JSON turns keys that are numbers into text.
+        manifest["exact_config"] = yaml.safe_dump(config, sort_keys=False)
     folder.write("run.json", manifest | described)
     return manifest["run_id"], Labels(**manifest["labels"])
 

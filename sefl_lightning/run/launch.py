@@ -10,12 +10,12 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig
+from omegaconf import MISSING, DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.run import overrides, user_code
-from sefl_lightning.run.checks import check, check_method_keys
+from sefl_lightning.run.checks import check
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.resolvers import config_folder, register_resolvers
 from sefl_lightning.run.settings import COMPONENTS, Config, in_effect, plain
@@ -38,8 +38,12 @@ def settle(composed: DictConfig, context: Any) -> tuple[Config, RunFolder | None
         user_code.refuse_foreign_targets(config, asked, config_folder("conf"))
         check(config)
     effective = in_effect(config)
-    check_method_keys(effective["method"])
     overrides.refuse_unused_keys(config, effective)
+    require(
+        "epsilon" in effective["method"] or config["method"].get("epsilon") in (None, MISSING),
+        f"method={config['method']['name']} has no differential privacy. "
+        "Use method=sefl_adaptive, or leave method.epsilon out.",
+    )
     for group, _, name in (key.partition(".") for key in typed):
         if name and group in COMPONENTS and name not in effective[group]:
             log.warning(f"{group}.{name} has no effect with {group}={effective[group]['name']}")

@@ -27,6 +27,9 @@ class Started(LightningEnvironment):
     def creates_processes_externally(self) -> bool:
         return True
 
+    def teardown(self) -> None:
+        """The launcher's variables must stay for the next job."""
+
     def local_rank(self) -> int:
         return self._place.local_rank
 

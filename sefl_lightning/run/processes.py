@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from torch import distributed
 
@@ -23,6 +24,7 @@ from sefl_lightning.run.settings import Config
 
 # One process may wait through the whole of another's local training.
 PATIENCE = timedelta(days=7)
+_met = False
 
 
 @dataclass
@@ -34,19 +36,23 @@ class Place:
     size: int = 1
     meeting: str = ""
     ordered: bool = False
+    working: bool = False
 
     def give_order(self, order: Config | None) -> None:
         """What the others are to run. With None, they stop."""
         if self.size > 1 and not self.ordered:
-            self.ordered = True
-            text = torch.frombuffer(bytearray(json.dumps(order).encode()), dtype=torch.uint8)
+            self.ordered, self.working = True, order is not None
+            text = torch.frombuffer(
+                bytearray(yaml.safe_dump(order, sort_keys=False).encode()), dtype=torch.uint8
+            )
             distributed.broadcast(torch.tensor([len(text)]), 0)
             distributed.broadcast(text, 0)
 
     def take_order(self) -> Any:
+        self.working = True
         distributed.broadcast(length := torch.tensor([0]), 0)
         distributed.broadcast(text := torch.empty(int(length), dtype=torch.uint8), 0)
-        return json.loads(text.numpy().tobytes())
+        return yaml.safe_load(text.numpy().tobytes())
 
 
 def on_each_machine(trainer: Config) -> int:
@@ -60,8 +66,11 @@ def joined(trainer: Config) -> Iterator[Place]:
     with ExitStack() as stack:
         place = Place()
         if size > 1:
-            place = _given_place(size) or stack.enter_context(_with_followers(trainer))
-            stack.enter_context(in_group(place))
+            if given := _given_place(size):
+                place = stack.enter_context(_in_lasting_group(given))
+            else:
+                place = stack.enter_context(_with_followers(trainer))
+                stack.enter_context(in_group(place))
         try:
             yield place
         finally:
@@ -71,13 +80,37 @@ def joined(trainer: Config) -> Iterator[Place]:
 
 @contextmanager
 def in_group(place: Place) -> Iterator[None]:
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    distributed.init_process_group(backend, place.meeting, PATIENCE, place.size, place.rank)
+    _meet(place)
     try:
         with team.of(place.size):
             yield
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def _in_lasting_group(place: Place) -> Iterator[Place]:
+    """A launcher's meeting point serves only once, so all jobs of a sweep share one group."""
+    global _met
+    require(
+        distributed.is_initialized() or not _met,
+        "An earlier job broke the link between the processes. Launch the sweep again.",
+    )
+    if not _met:
+        _met = True
+        _meet(place)
+    try:
+        with team.of(place.size):
+            yield place
+    except BaseException:
+        if place.working:  # The others may be waiting for this process, and must be let go.
+            distributed.destroy_process_group()
+        raise
+
+
+def _meet(place: Place) -> None:
+    # Gloo for GPUs too: little crosses, and unlike NCCL it notices a process that has died.
+    distributed.init_process_group("gloo", place.meeting, PATIENCE, place.size, place.rank)
 
 
 def _given_place(size: int) -> Place | None:

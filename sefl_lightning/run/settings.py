@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra.utils import get_object
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 
 from sefl_lightning.errors import InputError, require
 from sefl_lightning.fingerprint import fingerprint
-from sefl_lightning.run.checks import METHOD_KEYS
 
 Config = dict[str, Any]
 
@@ -135,13 +134,10 @@ def _taken(component: Config, group: str) -> Config:
         "_target_" in component,
         f"{group}={component['name']} names no class. Add _target_ to its YAML.",
     )
-    parameters = _parameters(_target(component))
-    taken = {key: value for key, value in component.items() if key in parameters}
-    for key in METHOD_KEYS if group == "method" else ():
-        # Null stands for "not set", which must not replace a constructor's own default.
-        if taken.get(key, 0) is None and parameters[key].default is not inspect.Parameter.empty:
-            del taken[key]
-    return {key: component[key] for key in ("name", "_target_")} | taken
+    given = {key: value for key, value in component.items() if value != MISSING}
+    return {key: component[key] for key in ("name", "_target_")} | _accepted(
+        _target(component), given
+    )
 
 
 def _target(component: Config) -> Callable[..., Any]:
@@ -159,9 +155,9 @@ def _accepted(target: Callable[..., Any], values: Config) -> Config:
     return {key: value for key, value in values.items() if key in names}
 
 
-def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def _parameters(target: Callable[..., Any]) -> set[str]:
     """A class that takes **options is taken to pass them to its parent."""
     parameters = inspect.signature(target).parameters
     passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    inherited = _parameters(target.__mro__[1]) if passes_on and inspect.isclass(target) else {}
-    return inherited | dict(parameters)
+    inherited = _parameters(target.__mro__[1]) if passes_on and inspect.isclass(target) else set()
+    return set(parameters) | inherited

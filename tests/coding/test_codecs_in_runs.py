@@ -10,16 +10,25 @@ WHOLE = 4 * (MATRIX_VALUES + VECTOR_VALUES)
 HALVED = 4 * MATRICES + 2 * MATRIX_VALUES + 4 * VECTOR_VALUES
 
 
-def test_a_vehicle_pays_for_a_change_only_if_it_holds_the_model_before(train):
+def test_a_vehicle_pays_for_the_changes_it_missed_or_the_whole_model_if_that_is_less(train):
     run = train("method=fedavg", "codec=fp16", "selection.fraction=0.4", "rounds=8")
     assert {int(row["bytes"]) for row in run.messages(sender="vehicle")} == {HALVED}
     held, sizes = {}, set()
     for row in run.messages(receiver="vehicle"):
         round, size = int(row["round"]), int(row["bytes"])
-        assert size == (HALVED if held.get(row["receiver"], 0) == round - 1 else WHOLE)
+        assert size == min(HALVED * (round - held.get(row["receiver"], 0)), WHOLE)
         held[row["receiver"]] = round
         sizes.add(size)
     assert sizes == {HALVED, WHOLE}
+
+
+def test_missed_changes_add_up(train):
+    run = train("method=fedavg", "codec=topk", "selection.fraction=0.4", "rounds=8")
+    held, shares = {}, []
+    for row in run.messages(receiver="vehicle"):
+        shares.append(int(row["bytes"]) / (int(row["round"]) - held.get(row["receiver"], 0)))
+        held[row["receiver"]] = int(row["round"])
+    assert max(shares) < 1.02 * min(shares) < WHOLE / 10
 
 
 def test_the_server_and_the_vehicles_use_only_what_was_decoded(train, monkeypatch):

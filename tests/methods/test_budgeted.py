@@ -134,6 +134,7 @@ def test_privacy_adds_the_accountants_noise_once_and_chooses_blindly(train, buil
     ("overrides", "cure"),
     [
         (("budget_mib=null",), "Set budget_mib"),
+        (("method=central", "method.epsilon=1"), "has no differential privacy"),
         (("method.width=null",), "method.width is None"),
         (("method.epsilon=0",), "method.epsilon is 0"),
     ],

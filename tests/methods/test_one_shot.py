@@ -46,3 +46,17 @@ def test_the_saved_model_is_the_one_that_was_scored(train, built):
 
 def test_an_encoder_without_maps_is_refused(refusal):
     assert "encoder=early" in refusal("method=fedncm", "encoder=mlp")
+
+
+def test_coarse_statistics_raise_lambda_and_do_not_give_noise(train, capsys):
+    wide = ("method=fed3r", "encoder.image_size=40", "method.ridge=1e-6")
+    assert train(*wide, "codec=fp16").result["accuracy"] > 0.6
+    assert "too coarse for method.ridge" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("method", ["fedncm", "sefl_adaptive"])
+def test_every_vehicle_is_charged_once_for_the_head_that_is_scored(train, method):
+    few = ("vehicles=10", "selection=random", "selection.fraction=0.2", "method.server_epochs=1")
+    heads = train(f"method={method}", *few).messages(round=4, kind="model")
+    assert sorted(row["receiver"] for row in heads) == [f"vehicle-{i}" for i in range(10)]
+    assert len({row["bytes"] for row in heads}) == 1

@@ -118,3 +118,7 @@ def test_statistics_of_batch_norm_are_averaged_and_never_stepped(train):
 
 def test_scaffold_refuses_momentum(refusal):
     assert "optimizer.momentum=0" in refusal("method=scaffold", "optimizer.momentum=0.9")
+
+
+def test_fedbuff_refuses_a_buffer_that_cannot_fill(refusal):
+    assert "Lower method.buffer" in refusal("method=fedbuff", "method.buffer=6")

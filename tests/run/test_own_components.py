@@ -157,3 +157,35 @@ def test_the_api_runs_what_the_command_runs(train, tmp_path):
     assert runs["accuracy"].tolist() == [run.result["accuracy"]] and len(rounds) == 4
     with pytest.raises(api.InputError, match="Did you mean rounds"):
         api.train("ronds=3")
+
+
+OWN_KEYS = """
+import torch
+from sefl_lightning.methods.averaging import FedAvg
+
+class Noisy(FedAvg):
+    def __init__(self, task, weights, width, epsilon=1.0, mu=3):
+        assert (weights, width, epsilon, mu) == ({0: 2}, 0.5, None, 3)
+        super().__init__(task)
+
+    def on_vehicles(self, visits):
+        def loss(scores, labels):
+            noisy = scores + torch.randn_like(scores)
+            return torch.nn.functional.cross_entropy(noisy, labels, reduction="none")
+
+        self.send_models(visits, self.train_on_vehicles(visits, loss=loss))
+"""
+
+
+def test_a_users_keys_arrive_as_written_and_a_random_loss_resumes_exactly(
+    train, sefl_train, tmp_path
+):
+    (tmp_path / "own" / "method").mkdir(parents=True)
+    (tmp_path / "own" / "noisy_method.py").write_text(OWN_KEYS)
+    (tmp_path / "own" / "method" / "noisy.yaml").write_text(
+        "_target_: noisy_method.Noisy\nweights: {0: 2}\nwidth: 0.5\nepsilon: null"
+    )
+    own = (f"--config-dir={tmp_path}/own", "method=noisy")
+    whole, short = train(*own), train(*own, "rounds=2")
+    sefl_train(own[0], f"resume={short.folder}", "rounds=4")
+    assert short.contents() == whole.contents()

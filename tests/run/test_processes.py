@@ -45,7 +45,8 @@ def test_two_machines_under_torchrun_give_the_same(train, tmp_path, monkeypatch)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    settings = (*TINY, *UNEVEN, "trainer.num_nodes=2", "hydra.run.dir=shared")
+    settings = (*TINY, *UNEVEN, "trainer.num_nodes=2", "hydra.sweep.dir=study")
+    settings = ("-m", *settings, "seed=1,0")
     machines = [
         subprocess.Popen(
             [
@@ -70,7 +71,7 @@ def test_two_machines_under_torchrun_give_the_same(train, tmp_path, monkeypatch)
         False,
     ]
     assert [machine.returncode for machine in machines] == [0, 0]
-    assert_same(type(alone)(tmp_path / "shared"), alone)
+    assert_same(type(alone)(next(tmp_path.glob("study/*seed0"))), alone)
 
 
 @pytest.mark.parametrize(

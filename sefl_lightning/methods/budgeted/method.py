@@ -33,6 +33,7 @@ class Budgeted(FederatedMethod):
     """Subclasses say how samples are packed. Scouts are small heads that serve only to rank."""
 
     can_add_rounds = changes_every_round = False
+    reaches_everyone = True
     kind: str
     coarseness_range: tuple[float, float]
     most_samples = 8192

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from sefl_lightning.data.drawn import DrawnSigns
+from sefl_lightning.deploy.export import export
+from sefl_lightning.deploy.predict import predict
+from sefl_lightning.errors import InputError
+from sefl_lightning.models.encoder import Encoder
+from sefl_lightning.models.inference import FrozenEncoder
+from sefl_lightning.models.small import cnn
+
+CPU = torch.device("cpu")
+needs_vnni = pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs AVX-512 VNNI")
+
+
+@pytest.fixture
+def signs(tmp_path):
+    return DrawnSigns(cache_dir=str(tmp_path))
+
+
+@needs_vnni
+def test_features_are_near_fp32s_and_the_same_in_any_batch(signs):
+    torch.manual_seed(0)
+    encoder, pixels = cnn(28, 3), signs.corpus.images.batch(np.arange(50), 28)
+    int8, exact = FrozenEncoder(encoder, CPU, "int8"), FrozenEncoder(encoder, CPU, "fp32")(pixels)
+    assert 0 < np.linalg.norm(int8(pixels) - exact) < 0.35 * np.linalg.norm(exact - exact.mean(0))
+    assert np.array_equal(int8(pixels[7:9]), int8(pixels)[7:9])
+
+
+@needs_vnni
+def test_an_encoder_that_int8_would_ruin_is_refused():
+    faint = nn.Conv2d(3, 4, 3)
+    faint.bias.data += 1000
+    encoder = Encoder(nn.Sequential(faint, nn.Flatten()), cnn(16, 3).preprocessing)
+    with pytest.raises(InputError, match="do not survive int8"):
+        FrozenEncoder(encoder, CPU, "int8")(np.zeros((1, 16, 16, 3), np.uint8))
+
+
+@needs_vnni
+def test_a_run_predicts_in_int8_and_is_not_exported_as_fp32(train, signs, tmp_path):
+    run, rows = train("inference_precision=int8", "trainer.accelerator=cpu"), signs.split.test
+    files = [tmp_path / f"{row}.png" for row in rows]
+    for file, pixels in zip(files, signs.corpus.images.batch(rows, 32), strict=True):
+        Image.fromarray(pixels).save(file)
+    labels = [signs.corpus.classes.index(label) for _, label, _ in predict(run.folder, files)]
+    assert np.mean(labels == signs.corpus.labels[rows]) == run.result["accuracy"]
+    with pytest.raises(InputError, match="trained on int8"):
+        export(run.folder, tmp_path / "model.onnx")
+
+
+def test_a_processor_without_the_instructions_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    assert "needs a processor with AVX-512 VNNI" in refusal("inference_precision=int8")
