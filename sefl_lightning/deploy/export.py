@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sefl_lightning.atomic import atomic_write
 from sefl_lightning.errors import exit_with_cause, require
+from sefl_lightning.startup import quick_imports
 
 TOLERANCE = 1e-3
 
@@ -34,10 +35,11 @@ def export(run: Path, out: Path) -> None:
         find_spec("onnxscript") and find_spec("onnxruntime"),
         'Exporting needs ONNX. In the checkout, run: pip install ".[onnx]"',
     )
-    import onnxruntime
-    import torch
+    with quick_imports():
+        import onnxruntime
+        import torch
 
-    from sefl_lightning.models.model_file import load_model
+        from sefl_lightning.models.model_file import load_model
 
     model = load_model(run)
     require(

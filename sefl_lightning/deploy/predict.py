@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sefl_lightning.errors import exit_with_cause, require
+from sefl_lightning.startup import quick_imports
 from sefl_lightning.tables import inert
 
 
@@ -34,16 +35,17 @@ def predict(run: Path, paths: list[Path]) -> Iterator[tuple[str, str, float]]:
     for path in paths:
         require(path.exists(), f"{path} does not exist. Name an image, or a folder of them.")
     # Here, so that --help and a wrong path need not wait for torch.
-    import numpy as np
-    import torch
-    from torch import nn
+    with quick_imports():
+        import numpy as np
+        import torch
+        from torch import nn
 
-    from sefl_lightning.data.decoding import decode, images_at
-    from sefl_lightning.data.images import resized
-    from sefl_lightning.models.encoder import Encoder
-    from sefl_lightning.models.hardware import keep_freed_memory
-    from sefl_lightning.models.inference import FrozenEncoder
-    from sefl_lightning.models.model_file import load_model
+        from sefl_lightning.data.decoding import decode, images_at
+        from sefl_lightning.data.images import resized
+        from sefl_lightning.models.encoder import Encoder
+        from sefl_lightning.models.hardware import keep_freed_memory
+        from sefl_lightning.models.inference import FrozenEncoder
+        from sefl_lightning.models.model_file import load_model
 
     keep_freed_memory()
     model, files = load_model(run), [file for path in paths for file in images_at(path)]

@@ -6,6 +6,7 @@ from typing import Any
 
 from sefl_lightning.atomic import atomic_write
 from sefl_lightning.errors import exit_with_cause, require
+from sefl_lightning.startup import quick_imports
 
 SHOWN = 12
 
@@ -32,8 +33,9 @@ def main() -> None:
 
 
 def invert(folder: Path, overrides: list[str], config_dir: Path | None, out: Path) -> None:
-    from sefl_lightning.inversion import attack
-    from sefl_lightning.inversion.exposed import SIDE, ExposedRun
+    with quick_imports():
+        from sefl_lightning.inversion import attack
+        from sefl_lightning.inversion.exposed import SIDE, ExposedRun
 
     run = ExposedRun(folder, overrides, config_dir)
     known, seen, originals = run.known, run.seen, run.images(run.seen)

@@ -16,6 +16,7 @@ from sefl_lightning.run import launch, overrides
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.resolvers import config_folder
 from sefl_lightning.run.summary import closing_summary
+from sefl_lightning.startup import quick_imports
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +63,11 @@ def _run_or_report(config: DictConfig, typed: list[str]) -> None:
 
 def _run(composed: DictConfig, folder: RunFolder, typed: list[str]) -> None:
     context = HydraConfig.get()
-    config, resumed = launch.settle(composed, context)
+    with quick_imports():
+        config, resumed = launch.settle(composed, context)
 
-    from sefl_lightning.run.job import run_job
-    from sefl_lightning.run.tracking import Labels
+        from sefl_lightning.run.job import run_job
+        from sefl_lightning.run.tracking import Labels
 
     labels = Labels()
     if context.mode == RunMode.MULTIRUN:

@@ -6,8 +6,11 @@ import sys
 import threading
 
 from sefl_lightning.errors import exit_with_cause
-from sefl_lightning.run.job import follow
-from sefl_lightning.run.processes import Place, in_group
+from sefl_lightning.startup import quick_imports
+
+with quick_imports():
+    from sefl_lightning.run.job import follow
+    from sefl_lightning.run.processes import Place, in_group
 
 
 def _end_with_the_leader() -> None:

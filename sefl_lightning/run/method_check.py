@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from sefl_lightning.errors import exit_with_cause
+from sefl_lightning.startup import quick_imports
 
 
 def main() -> None:
@@ -26,7 +27,8 @@ def main() -> None:
 
 def check_method(*overrides: str, config_dir: str | Path | None = None) -> dict[str, str | None]:
     """What is wrong under each check's name, or None. Takes a few tiny runs on drawn signs."""
-    from sefl_lightning.run.trials import Trials
+    with quick_imports():
+        from sefl_lightning.run.trials import Trials
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
         trials = Trials(Path(folder), overrides, config_dir)

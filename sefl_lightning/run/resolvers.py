@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from sefl_lightning.run.checks import check
 from sefl_lightning.run.settings import in_effect, job_folder, plain
 from sefl_lightning.run.user_code import put_on_path
+from sefl_lightning.startup import quick_imports
 
 
 def config_folder(name: str) -> Path:
@@ -22,7 +23,8 @@ def _job_folder(*, _root_: DictConfig) -> str:
     try:
         check(config := plain(_root_))
         put_on_path(_root_.hydra)
-        return job_folder(in_effect(config))
+        with quick_imports():
+            return job_folder(in_effect(config))
     except Exception:
         # An error here would end the sweep. The job meets it again, and fails alone.
         return f"invalid-{_root_.hydra.job.get('num', 0)}"
