@@ -18,9 +18,8 @@ def main() -> None:
     }
     for name, product in products.items():
         seconds = min(timeit.repeat(product, number=1, repeat=8))
-        print(
-            f"{name}: {2 * SIDE**3 / seconds / 1e9:.0f} G a second, {torch.get_num_threads()} threads"
-        )
+        rate = 2 * SIDE**3 / seconds / 1e9
+        print(f"{name}: {rate:.0f} G operations a second on {torch.get_num_threads()} threads")
 
 
 if __name__ == "__main__":
