@@ -40,7 +40,7 @@ WORKLOADS = {
     "dirichlet": (*MNIST, "partition=dirichlet"),
     "resnet18": (
         *("method=tfl", "partition=iid", "rounds=4", "vehicles=2", "data.keep_every=30"),
-        *("data.split=random", "data.val_fraction=0.67", "data.rotation=0", "data.brightness=0"),
+        *("data.split=random", "data.val_fraction=0.783", "data.rotation=0", "data.brightness=0"),
     ),
 }
 OURS = "sefl-lightning"

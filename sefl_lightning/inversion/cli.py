@@ -2,13 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-from sefl_lightning.atomic import atomic_write
 from sefl_lightning.errors import exit_with_cause, require
 from sefl_lightning.startup import quick_imports
-
-SHOWN = 12
 
 
 def main() -> None:
@@ -36,6 +32,7 @@ def invert(folder: Path, overrides: list[str], config_dir: Path | None, out: Pat
     with quick_imports():
         from sefl_lightning.inversion import attack
         from sefl_lightning.inversion.exposed import SIDE, ExposedRun
+        from sefl_lightning.inversion.picture import draw_rows
 
     run = ExposedRun(folder, overrides, config_dir)
     known, seen, originals = run.known, run.seen, run.images(run.seen)
@@ -50,28 +47,5 @@ def invert(folder: Path, overrides: list[str], config_dir: Path | None, out: Pat
     for name in list(rows)[1:]:
         leak = attack.measure(rows[name], originals)
         print(f"  {name}: correlation {leak.correlation:.2f}, {leak.identified:.1%} identified")
-    _draw(
-        {
-            name: images[:SHOWN].view(-1, SIDE, SIDE, images.shape[1] // SIDE**2)
-            for name, images in rows.items()
-        },
-        out,
-    )
+    draw_rows(rows, SIDE, out)
     print(f"Wrote {out}")
-
-
-def _draw(rows: dict[str, Any], out: Path) -> None:
-    import numpy as np
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    for axes, (name, images) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
-        shown = (
-            0.5 + 0.2 * images / images.std(dim=(1, 2, 3), keepdim=True).clamp(min=1e-9)
-        ).clamp(0, 1)
-        framed = np.pad(shown.numpy(), ((0, 0), (0, 0), (0, 2), (0, 0)), constant_values=1)
-        axes.imshow(np.hstack(list(framed)), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-        axes.set_title(name, loc="left", fontsize=9)
-        axes.set_axis_off()
-    with atomic_write(out) as file:
-        figure.savefig(file, format="png", dpi=130)
