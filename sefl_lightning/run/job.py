@@ -141,7 +141,7 @@ def _train(
 def _saved_model(method: FederatedMethod, environment: Config) -> SavedModel:
     classifier, data = method.classifier(), method.task.data
     frozen = not set(classifier.encoder.parameters()) <= set(method.parameters())
-    precision = environment["inference_precision" if frozen else "precision"]
+    precision: str = environment["inference_precision" if frozen else "precision"]
     precision = {"bf16-mixed": "bf16", "32-true": "fp32"}.get(precision, precision)
     return SavedModel(classifier, data.corpus.classes, data.shrink_to, precision)
 

@@ -61,12 +61,12 @@ def _draw(comparison: Comparison) -> Figure:
         _scale(axes, cost)
         best = front(_points(comparison.settings, cost)[:, :2])
         axes.step(*best.T, where="post", color=style.GREY, linewidth=4, zorder=1)
-        for same in methods:
+        for place, same in enumerate(methods):
             colour, marker = style.look(same[0].method)
             look: dict[str, Any] = {"color": colour, "marker": marker, "linestyle": "none"}
             x, y, margin = _points(same, cost).T
             bars = np.minimum([margin, margin], [y, 100 - y])
-            axes.errorbar(x, y, bars, elinewidth=0.8, **look)
+            axes.errorbar(x, y, bars, elinewidth=0.8, zorder=3 - place / 100, **look)
             axes.plot(*front(np.stack([x, y], axis=1)).T, color=colour, linewidth=0.8)
             legend[method_name(same[0].method)] = Line2D([], [], **look)
         style.plain_log_ticks(axes.xaxis)
