@@ -70,14 +70,15 @@ def typical_sizes(
     method: FederatedMethod, holdings: list[np.ndarray], codec: Codec | None
 ) -> np.ndarray:
     @cache
-    def coded_bytes(*shapes: tuple[torch.Size, torch.dtype]) -> int | None:
+    def coded_bytes(*shapes: tuple[torch.Size, torch.dtype]) -> int:
         """Nothing has been trained yet, so noise stands in for a change."""
+        assert codec
         rng = np.random.default_rng(0)
         noise = {
             str(number): torch.from_numpy(rng.normal(size=shape)).to(dtype)
             for number, (shape, dtype) in enumerate(shapes)
         }
-        return codec.carry(noise, {}, rng)[1] if codec else None
+        return codec.carry(noise, {}, rng)[1]
 
     sizes = {}
     for count, rows in {len(rows): rows for rows in holdings}.items():

@@ -23,7 +23,6 @@ class OneShot(FederatedMethod):
     reaches_everyone = True
     model: nn.Linear
     class_sums: Tensor
-    class_counts: Tensor
     heard: Tensor
 
     def __init__(self, task: Task, channels: int, dimensions: int | None) -> None:
@@ -33,7 +32,6 @@ class OneShot(FederatedMethod):
         nn.init.zeros_(self.model.weight)
         self.onboard, self.sent, self._solved = onboard, RowSet(task), False
         self.register_buffer("class_sums", torch.zeros(task.classes, self.width).double())
-        self.register_buffer("class_counts", torch.zeros(task.classes).double())
         self.register_buffer("heard", torch.zeros((), dtype=torch.long))
 
     @abstractmethod
@@ -52,7 +50,6 @@ class OneShot(FederatedMethod):
 
     def absorb(self, message: Message) -> None:
         classes, counts = message.tensors["tally"].long()
-        self.class_counts[classes] += message.weight * counts.double()
         self.class_sums[classes] += message.weight * counts[:, None] * message.tensors["means"]
 
     def features(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:

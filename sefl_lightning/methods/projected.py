@@ -1,5 +1,6 @@
 """A frozen encoder's maps, cut to a few channels by a transform that owes nothing to the data."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -31,7 +32,7 @@ class ProjectedEncoder(Onboard):
         size = encoder.preprocessing.image_size
         leaves = dead_leaves(min(EXAMPLES, EXAMPLE_PIXELS // size**2), size)
         self.leaves = leaves[..., : task.data.corpus.images.channels]
-        examples = torch.cat(list(map(self._encode, self._batches(self.leaves))))
+        examples = torch.cat(list(self._encoded_batches(self.leaves)))
         self.transform = MapTransform(examples, channels, dimensions)
         self.maps = ProjectedMaps(task, self)
         self.flops += 2 * examples[0].numel() * self.transform.shape[0] + self.transform.flops
@@ -45,7 +46,7 @@ class ProjectedEncoder(Onboard):
     def project(self, pixels: np.ndarray) -> Tensor:
         layers = nn.Sequential(*self._layers)
         with torch.autocast(self._task.device.type, enabled=False):
-            return torch.cat([layers(self._encode(batch)) for batch in self._batches(pixels)])
+            return torch.cat([layers(maps) for maps in self._encoded_batches(pixels)])
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         return self._task.data.fixed_view(rows, self.encoder.preprocessing.image_size)
@@ -60,11 +61,8 @@ class ProjectedEncoder(Onboard):
         layers = nn.Sequential(*self.transform.projection, *head)
         return Classifier(self.encoder.preprocessing, self.encoder.layers, layers)
 
-    def _batches(self, pixels: np.ndarray) -> list[np.ndarray]:
-        return in_batches(pixels, self._frozen.batch_size)
-
-    def _encode(self, pixels: np.ndarray) -> Tensor:
-        return self._frozen.outputs(pixels)
+    def _encoded_batches(self, pixels: np.ndarray) -> Iterator[Tensor]:
+        return map(self._frozen.outputs, in_batches(pixels, self._frozen.batch_size))
 
 
 class ProjectedMaps(Inputs):

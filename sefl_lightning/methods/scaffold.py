@@ -10,6 +10,7 @@ from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Task
 from sefl_lightning.federation.optimizer import SGD
 from sefl_lightning.methods.server_step import ServerStep
+from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.models.weights import Weights, as_vector, from_vector, weights_of
 
 CONTROL = "control/"
@@ -28,7 +29,7 @@ class Scaffold(ServerStep):
             "Use optimizer=sgd optimizer.momentum=0.",
         )
         super().__init__(task, server_lr)
-        needed = 4 * task.vehicles * self.model_profile.parameters
+        needed = FLOAT_BYTES * task.vehicles * self.model_profile.parameters
         require(
             needed < psutil.virtual_memory().total,
             f"method=scaffold needs {needed / 2**30:,.0f} GiB for a control on each vehicle. "

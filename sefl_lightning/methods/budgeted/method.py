@@ -20,7 +20,7 @@ from sefl_lightning.methods.frozen import RowSet
 from sefl_lightning.methods.projected import ProjectedEncoder
 from sefl_lightning.models.conv_head import conv_head
 from sefl_lightning.models.model_file import Classifier
-from sefl_lightning.models.profile import profile
+from sefl_lightning.models.profile import FLOAT_BYTES, profile
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
 from sefl_lightning.randomness import keyed_rng
 
@@ -62,6 +62,7 @@ class Budgeted(FederatedMethod):
         self.downlink_reserve, self.server_epochs = plan.downlink_bytes, server_epochs
         self.sample_bytes = max(sample_bytes, plan.uplink_bytes / len(task.data.split.train))
         self.smallest_upload = self.sample_bytes
+        self._scout_flops = profile(self.scout, self.inputs.shape).flops
         self._news: Weights | None = None
 
     @abstractmethod
@@ -119,7 +120,7 @@ class Budgeted(FederatedMethod):
         """Sorting by it draws without replacement, at odds in proportion to the scout's doubt."""
         scout = shipping.load_head(copy.deepcopy(self.scout), visit.model["scout"])
         self.onboard.charge(visit, rows)
-        visit.flops += len(rows) * profile(scout, self.inputs.shape).flops
+        visit.flops += len(rows) * self._scout_flops
         doubts = [torch.zeros(0)]
         for part in in_batches(rows, RANKING_ROWS):
             with self.trainer.precision_plugin.forward_context():
@@ -217,7 +218,7 @@ class Budgeted(FederatedMethod):
         return self.onboard.weights()
 
     def vehicle_memory(self) -> int:
-        return self.onboard.memory() + 4 * self.model_profile.parameters
+        return self.onboard.memory() + FLOAT_BYTES * self.model_profile.parameters
 
     @property
     def gains_from_bf16(self) -> bool:
