@@ -16,6 +16,7 @@ from sefl_lightning.federation.batches import Job, cohort_batches
 from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.federation.optimizer import SGD
 from sefl_lightning.models.hardware import single_threaded_workers
+from sefl_lightning.models.small_products import one_blas_thread
 from sefl_lightning.models.stacked import Stacked, can_stack
 from sefl_lightning.models.weights import Weights
 
@@ -86,7 +87,8 @@ class LocalTrainer:
                 return self._train_cohort(Stacked(self.model), cohort, group.tolist(), epochs)
 
         each = single_threaded_workers(self.threads).map if threads > 1 else map
-        return [weights for trained in each(train_group, groups) for weights in trained]
+        with one_blas_thread():
+            return [weights for trained in each(train_group, groups) for weights in trained]
 
     def _train_alone(self, job: Job, number: int, epochs: int) -> Weights:
         model = copy.deepcopy(self.model)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,11 +21,16 @@ class Preprocessing:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """uint8 (N, H, W, C) to normalised (N, C, H, W), still channels-last in memory."""
-        mean = pixels.new_tensor(self.mean, dtype=torch.float32)
-        deviation = pixels.new_tensor(self.deviation, dtype=torch.float32)
-        return torch.addcmul(-mean / deviation, pixels.float(), 1 / (255 * deviation)).permute(
-            0, 3, 1, 2
+        shift, scale = (torch.as_tensor(own, device=pixels.device) for own in self._for_a_row)
+        return torch.addcmul(shift, pixels.float(), scale).permute(0, 3, 1, 2)
+
+    @cached_property
+    def _for_a_row(self) -> tuple[np.ndarray, np.ndarray]:
+        """Repeated for each pixel: PyTorch does not vectorise a loop over so few channels."""
+        mean, deviation = (
+            np.array([own] * self.image_size, np.float32) for own in (self.mean, self.deviation)
         )
+        return -mean / deviation, 1 / (255 * deviation)
 
     @property
     def shape(self) -> tuple[int, ...]:

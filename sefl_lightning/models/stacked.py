@@ -1,16 +1,19 @@
 """Many copies of a small model, each with its own weights and batch, in one computation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sefl_lightning.models.small_products import SmallProducts
 from sefl_lightning.models.weights import Weights
 
 CHANNELWISE = (nn.ReLU, nn.MaxPool2d, nn.AvgPool2d)
 # Beyond these, the pooled kernel's sums outgrow the registers, or its strips the cache.
 MOST_FILTERS, LONGEST_FILTER, MOST_VALUES = 64, 1024, 2**14
+# Below this, the way through NumPy costs more than it saves.
+FEWEST_MULTIPLICATIONS = 2**19
 
 
 def _layers(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -43,38 +46,34 @@ class Stacked:
 
     def __call__(self, weights: Weights, inputs: Tensor) -> Tensor:
         """Weights are (copies, ...), and inputs and scores are (copies, batch, ...)."""
-        copies, batch = inputs.shape[:2]
-        x = inputs
-        if x.dim() == 5 and type(self._layers[0][1]) is nn.Flatten:
-            x = x.flatten(2)
-        elif x.dim() == 5:
-            # To (batch, copies × channels, height, width), channels last.
-            x = x.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
-        layers = self._layers[::-1]
+        x, layers = inputs, self._layers[::-1]
         while layers:
             name, layer = layers.pop()
-            bias = weights.get(f"{name}bias")
-            if isinstance(layer, nn.Conv2d):
-                and_pool = _is_small(layer, x) and _take_pool(layers)
-                x = _convolve(layer, x, weights[f"{name}weight"], bias, and_pool)
-            elif isinstance(layer, nn.Linear):
-                x = _multiply(x, weights[f"{name}weight"], bias)
-            elif isinstance(layer, nn.Flatten):
-                x = x.reshape(batch, copies, -1).transpose(0, 1) if x.dim() == 4 else x
+            weight, bias = weights.get(f"{name}weight"), weights.get(f"{name}bias")
+            if weight is None:
+                x = _without_weights(layer, x)
+                continue
+            bias = weight.new_zeros(weight.shape[:2]) if bias is None else bias
+            if not isinstance(layer, nn.Conv2d):
+                x = _multiply(x, weight, bias)
+            elif _is_small(layer, x) and _take_pool(layers):
+                x = _convolve_and_pool(layer, x, weight, bias)
             else:
-                x = layer(x)
+                x = _convolve(layer, x, weight, bias)
         return x
+
+
+def _in_fp32_on_cpu(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def _is_small(layer: nn.Conv2d, maps: Tensor) -> bool:
     """Whether it suits the pooled kernel, which has one thread and cannot beat PyTorch on many."""
     plain = layer.stride == layer.dilation == (1, 1) and not isinstance(layer.padding, str)
-    in_fp32 = maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    filters = layer.out_channels // layer.groups <= MOST_FILTERS
-    short = layer.weight[0].numel() <= LONGEST_FILTER
-    few_values = maps.shape[2] * maps.shape[3] * layer.in_channels <= MOST_VALUES
-    fits = plain and in_fp32 and filters and short and few_values
-    return fits and maps.is_cpu and torch.get_num_threads() <= 2
+    filters = layer.groups == 1 and layer.out_channels <= MOST_FILTERS
+    short = layer.weight.shape[1:].numel() <= LONGEST_FILTER
+    fits = plain and filters and short and maps.shape[2:].numel() <= MOST_VALUES
+    return fits and _in_fp32_on_cpu(maps) and torch.get_num_threads() <= 2
 
 
 def _halves(layer: nn.Module) -> bool:
@@ -92,25 +91,40 @@ def _take_pool(following: list[tuple[str, nn.Module]]) -> bool:
     return found
 
 
-def _convolve(
-    layer: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None, and_pool: bool
-) -> Tensor:
-    groups = layer.groups * len(weight)
-    weight, bias = weight.flatten(0, 1), None if bias is None else bias.flatten()
-    if not and_pool:
+def _as_groups(operation: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
+    """Runs it on (batch, copies × channels, height, width), channels last."""
+    grouped = maps.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
+    return operation(grouped).unflatten(1, (len(maps), -1)).transpose(0, 1)
+
+
+def _without_weights(layer: nn.Module, x: Tensor) -> Tensor:
+    if isinstance(layer, nn.Flatten):
+        return x.flatten(2)
+    return _as_groups(layer, x) if x.dim() == 5 else layer(x)
+
+
+def _convolve(layer: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def convolve(grouped: Tensor) -> Tensor:
+        filters, groups = weight.flatten(0, 1), layer.groups * len(weight)
         return functional.conv2d(
-            maps, weight, bias, layer.stride, layer.padding, layer.dilation, groups
+            grouped, filters, bias.flatten(), layer.stride, layer.padding, layer.dilation, groups
         )
+
+    return _as_groups(convolve, maps)
+
+
+def _convolve_and_pool(layer: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     # Here, because only these models need wait for Numba.
-    from sefl_lightning.models.pooled_convolution import PooledConvolution
+    from sefl_lightning.models.pooled.convolution import PooledConvolution
 
     tall, wide = map(int, layer.padding)
     maps = functional.pad(maps, (wide, wide, tall, tall)) if tall or wide else maps
-    return PooledConvolution.apply(maps, weight, torch.zeros(len(weight)) if bias is None else bias)
+    return PooledConvolution.apply(maps, weight, bias)
 
 
-def _multiply(vectors: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _multiply(vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    worth_it = vectors.numel() * weight.shape[1] >= FEWEST_MULTIPLICATIONS
+    if worth_it and _in_fp32_on_cpu(vectors) and torch.get_num_threads() == 1:
+        return SmallProducts.apply(vectors, weight, bias)
     # Weight on the left, so that its gradient comes out in its own layout.
-    if bias is None:
-        return torch.bmm(weight, vectors.mT).mT
     return torch.baddbmm(bias[..., None], weight, vectors.mT).mT

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.func import functional_call
 
-from sefl_lightning.models import pooled_convolution
+from sefl_lightning.models import small_products, stacked
+from sefl_lightning.models.pooled.forward import forward_kernel
 from sefl_lightning.models.stacked import Stacked
 
 
@@ -17,17 +20,17 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-def compare(model, shape, copies=3):
+def compare(model, shape, copies=3, batch=4):
     """Scores and all gradients, beside PyTorch's on each copy alone. Returns the fused layers."""
     torch.manual_seed(0)
     weights = {
         name: torch.randn(copies, *own.shape).requires_grad_()
         for name, own in model.named_parameters()
     }
-    inputs = torch.randn(copies, 4, *shape)
+    inputs = torch.randn(copies, batch, *shape)
     inputs[:, 0] = 1  # Ties in every window.
     leaves = [inputs.requires_grad_(), *weights.values()]
-    fused = sum(pooled_convolution._forward.cache_info()[:2])
+    fused = sum(forward_kernel.cache_info()[:2])
     found = Stacked(model)(weights, inputs)
     expected = torch.stack(
         [
@@ -43,30 +46,40 @@ def compare(model, shape, copies=3):
         atol=2e-3,
         rtol=1e-4,
     )
-    return sum(pooled_convolution._forward.cache_info()[:2]) - fused
+    return sum(forward_kernel.cache_info()[:2]) - fused
 
 
 @settings(max_examples=6)
 @given(
     channels=st.tuples(st.integers(1, 9), st.integers(1, 35)),
     kernel=st.tuples(st.integers(1, 5), st.integers(1, 5)),
-    sides=st.tuples(st.integers(6, 11), st.integers(6, 11)),
+    sides=st.tuples(st.integers(6, 15), st.integers(6, 15)),
     padding=st.tuples(st.integers(0, 2), st.integers(0, 2)),
-    groups=st.integers(1, 2),
     bias=st.booleans(),
     after=st.permutations([nn.ReLU(), nn.MaxPool2d(2)]),
 )
-def test_any_small_convolution_matches_pytorch(
-    channels, kernel, sides, padding, groups, bias, after
-):
-    inputs, outputs = (groups * count for count in channels)
-    layer = nn.Conv2d(inputs, outputs, kernel, padding=padding, groups=groups, bias=bias)
-    assert compare(nn.Sequential(layer, *after, nn.Flatten()), (inputs, *sides)) == 1
+def test_any_small_convolution_matches_pytorch(channels, kernel, sides, padding, bias, after):
+    layer = nn.Conv2d(*channels, kernel, padding=padding, bias=bias)
+    assert compare(nn.Sequential(layer, *after, nn.Flatten()), (channels[0], *sides)) == 1
+
+
+def test_filters_longer_than_the_registers_match_pytorch():
+    layers = nn.Conv2d(33, 7, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten()
+    assert compare(nn.Sequential(*layers), (33, 9, 12)) == 1
+
+
+def test_our_kernel_and_pytorchs_follow_one_another():
+    model = nn.Sequential(
+        *(nn.Conv2d(2, 3, 3), nn.AvgPool2d(2), nn.Conv2d(3, 4, 2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(4, 2, 2), nn.Flatten(), nn.Linear(8, 3)),
+    )
+    assert compare(model, (2, 16, 16)) == 1
 
 
 @pytest.mark.parametrize(
     "layers",
     [
+        [nn.Conv2d(2, 4, 3, groups=2), nn.MaxPool2d(2), nn.ReLU()],
         [nn.Conv2d(2, 3, 3, stride=2), nn.MaxPool2d(2), nn.ReLU()],
         [nn.Conv2d(2, 3, 3, padding="same"), nn.MaxPool2d(2), nn.ReLU()],
         [nn.Conv2d(2, 3, 3), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()],
@@ -77,3 +90,20 @@ def test_any_small_convolution_matches_pytorch(
 )
 def test_other_layers_take_pytorchs_kernels(layers):
     assert compare(nn.Sequential(*layers, nn.Flatten()), (2, 9, 9)) == 0
+
+
+@settings(max_examples=15)
+@given(
+    sizes=st.tuples(st.integers(100, 900), st.integers(1, 300)),
+    batch=st.integers(2, 70),
+    bias=st.booleans(),
+    in_parts=st.booleans(),
+)
+def test_numpys_products_match_pytorch(sizes, batch, bias, in_parts):
+    model = nn.Sequential(nn.Linear(*sizes, bias))
+    with (
+        patch.object(stacked, "FEWEST_MULTIPLICATIONS", 0),
+        patch.object(small_products, "has_small_kernels", return_value=in_parts) as asked,
+    ):
+        compare(model, sizes[:1], batch=batch)
+    assert asked.called
