@@ -33,7 +33,7 @@ class Int8Layers(nn.Module):
         plain = copy.deepcopy(encoder.layers).cpu().eval()
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             expected = plain(check)
-            self._layers = _quantised(plain, calibration)
+            self._layers = _quantised(_relu_before_pool(plain), calibration)
             error = (self(check) - expected).norm() / (expected - expected.mean(dim=0)).norm()
         require(
             error <= LARGEST_ERROR,
@@ -50,15 +50,28 @@ class Int8Layers(nn.Module):
             return self._layers(inputs)
 
 
+def _relu_before_pool(model: nn.Module) -> nn.Module:
+    """The same function, in which no levels are spent on values that the ReLU would zero."""
+    for layers in [own for own in model.modules() if type(own) is nn.Sequential]:
+        for i in range(len(layers) - 1):
+            if (type(layers[i]), type(layers[i + 1])) == (nn.MaxPool2d, nn.ReLU):
+                layers[i], layers[i + 1] = layers[i + 1], layers[i]
+    return model
+
+
 def _quantised(layers: nn.Module, calibration: Tensor) -> nn.Module:
     try:
         with _onednn():
             from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+            from torch.ao.quantization.backend_config import get_onednn_backend_config
 
-            settings = get_default_qconfig_mapping("onednn")
-            observed = quantize_fx.prepare_fx(layers, settings, (calibration,))
+            # These fusions add a shortcut before rounding, which spares each block one error.
+            settings, fusions = get_default_qconfig_mapping("onednn"), get_onednn_backend_config()
+            observed = quantize_fx.prepare_fx(
+                layers, settings, (calibration,), backend_config=fusions
+            )
             observed(calibration)
-            return quantize_fx.convert_fx(observed)
+            return quantize_fx.convert_fx(observed, backend_config=fusions)
     except Exception as error:  # Tracing passes on whatever a model raises.
         raise InputError(
             f"PyTorch cannot turn this encoder to int8 ({type(error).__name__}). "
