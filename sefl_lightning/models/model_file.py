@@ -78,6 +78,7 @@ def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) 
         "precision": model.precision,
         "preprocessing": asdict(classifier.preprocessing),
         "encoder": {key: encoder_settings[key] for key in ("name", "_target_")},
+        "encoder_layers": len(list(classifier.encoder.children())),
         "head": [type(layer).__name__ for layer in classifier.head],
     }
     # One key: safetensors writes several in an order that changes from run to run.
@@ -124,8 +125,8 @@ def _rebuild(description: dict[str, Any], tensors: Weights, path: Path) -> Class
             name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)
         }
         head.append(HEAD_LAYERS[layer](own))
-    if "UnitPower" in description["head"]:
-        encoder = encoder.without_pooling()
-    classifier = Classifier(preprocessing, encoder.layers, head)
+    # A file that does not say uses them all.
+    layers = encoder.layers[: description.get("encoder_layers")]
+    classifier = Classifier(preprocessing, layers, head)
     classifier.load_state_dict(tensors)
     return classifier
