@@ -80,11 +80,18 @@ class ImageDataModule(LightningDataModule, ABC):
         """The one augmented view of each image that frozen methods train on."""
         return self.augmentation.draw(keyed_rng(self.seed, "view"), len(self.corpus.labels))
 
+    @cached_property
+    def augmented(self) -> np.ndarray:
+        """Whether frozen methods meet each image in that view. Only training rows ever are."""
+        augmented = np.zeros(len(self.corpus.labels), bool)
+        augmented[self.split.train] = bool(self.augmentation)
+        return augmented
+
     def fixed_view(self, rows: np.ndarray, size: int) -> np.ndarray:
-        """Pixels as a frozen encoder meets them: training rows augmented, and others clean."""
-        images = self.corpus.images
-        augmented = np.isin(rows, self.split.train) if self.augmentation else np.zeros(0, bool)
-        pixels = images.batch(rows, size)
+        """Pixels as a frozen encoder meets them."""
+        images, augmented = self.corpus.images, self.augmented[rows]
+        pixels = np.empty((len(rows), size, size, images.channels), np.uint8)
+        pixels[~augmented] = images.batch(rows[~augmented], size)
         if augmented.any():
             pixels[augmented] = images.batch(rows[augmented], size, self.views[rows[augmented]])
         return pixels

@@ -81,15 +81,13 @@ class Features(Inputs):
 
     def prepare(self) -> None:
         data, split = self._data, self._data.split
-        self._augmented = np.zeros(len(data.corpus.images), bool)
-        self._augmented[split.train] = bool(data.augmentation)
         rows = np.sort(np.concatenate([split.train, split.val, split.test]))
-        self._clean = self._views = self._table(rows[~self._augmented[rows]], None)
+        self._clean = self._views = self._table(rows[~data.augmented[rows]], None)
         if data.augmentation:
             self._views = self._table(split.train, data.views)
 
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
-        augmented = self._augmented[rows]
+        augmented = self._data.augmented[rows]
         if augmented.all():
             features = self._views[rows]
         else:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sefl_lightning.errors import require
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Task
-from sefl_lightning.methods.one_shot import OneShot
+from sefl_lightning.methods.one_shot import Batches, OneShot
 from sefl_lightning.models.weights import Weights
 
 log = logging.getLogger(__name__)
@@ -33,12 +33,17 @@ class Fed3R(OneShot):
 
     def statistics(self, visit: Visit) -> Weights:
         gram = torch.zeros_like(self.gram)
-        for _, features in self.features(visit.rows):
-            gram += features.T @ features
+
+        def added_to_gram() -> Batches:
+            for rows, features in self.features(visit.rows):
+                gram.add_(features.T @ features)
+                yield rows, features
+
+        means = self.class_means(visit, added_to_gram())
         visit.flops += len(visit.rows) * self.width * (self.width + 1)
         # It is symmetric, so half is enough. As one row, because codecs leave vectors alone.
         half = (gram[self._upper()] / len(visit.rows)).float()[None]
-        return super().statistics(visit) | {"gram": half}
+        return means | {"gram": half}
 
     def absorb(self, message: Message) -> None:
         super().absorb(message)

@@ -4,7 +4,7 @@ from sefl_lightning.errors import require
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.server_step import ServerStep
-from sefl_lightning.models.weights import Weights, average
+from sefl_lightning.models.weights import Weights
 
 
 class FedBuff(ServerStep):
@@ -16,8 +16,11 @@ class FedBuff(ServerStep):
         super().__init__(task, server_lr)
         self.quorum = self.buffer_size = buffer
 
+    def share(self, message: Message) -> float:
+        """Every change counts alike but for its age."""
+        return message.weight / (1 + message.staleness) ** 0.5
+
     def direction(self, mean_change: Weights, messages: list[Message]) -> Weights:
-        """Every change counts alike but for its age, and a stale one shortens the step."""
-        shares = [message.weight / (1 + message.staleness) ** 0.5 for message in messages]
-        mean = average([message.tensors for message in messages], shares)
-        return {name: mean[name] * (sum(shares) / self.buffer_size) for name in self.trainable}
+        """A stale change shortens the step."""
+        length = sum(map(self.share, messages)) / self.buffer_size
+        return {name: change * length for name, change in mean_change.items()}

@@ -15,6 +15,9 @@ from sefl_lightning.methods.projected import ProjectedEncoder
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.weights import Weights, weights_of
 
+Batches = Iterator[tuple[np.ndarray, Tensor]]
+"""Rows, and their features."""
+
 
 class OneShot(FederatedMethod):
     """Statistics travel as means, which any codec can hold. The head is broadcast only once."""
@@ -39,11 +42,14 @@ class OneShot(FederatedMethod):
         """The head's weights, a row for each class."""
 
     def statistics(self, visit: Visit) -> Weights:
+        return self.class_means(visit, self.features(visit.rows))
+
+    def class_means(self, visit: Visit, batches: Batches) -> Weights:
         """The count and the mean of each class that the vehicle has."""
         labels = self.task.data.corpus.labels
         classes, counts = np.unique(labels[visit.rows], return_counts=True)
         sums = torch.zeros_like(self.class_sums)
-        for rows, features in self.features(visit.rows):
+        for rows, features in batches:
             sums.index_add_(0, torch.from_numpy(labels[rows]).to(self.device), features.double())
         tally = torch.from_numpy(np.stack([classes, counts])).to(self.device, torch.int32)
         return {"tally": tally, "means": (sums[classes] / tally[1, :, None]).float()}
@@ -52,7 +58,7 @@ class OneShot(FederatedMethod):
         classes, counts = message.tensors["tally"].long()
         self.class_sums[classes] += message.weight * counts[:, None] * message.tensors["means"]
 
-    def features(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+    def features(self, rows: np.ndarray) -> Batches:
         return ((part, self.onboard.coefficients(part)) for part in in_batches(rows, ROWS_AT_ONCE))
 
     def on_vehicles(self, visits: list[Visit]) -> None:
