@@ -1,7 +1,6 @@
 """SCAFFOLD (Karimireddy et al., 2020): control variates cancel each vehicle's drift."""
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from sefl_lightning.federation.optimizer import SGD
 from sefl_lightning.methods.server_step import ServerStep
 from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.models.weights import Weights, as_vector, from_vector, weights_of
+from sefl_lightning.room import require_memory
 
 CONTROL = "control/"
 
@@ -30,11 +30,8 @@ class Scaffold(ServerStep):
         )
         super().__init__(task, server_lr)
         needed = FLOAT_BYTES * task.vehicles * self.model_profile.parameters
-        require(
-            needed < psutil.virtual_memory().total,
-            f"method=scaffold needs {needed / 2**30:,.0f} GiB for a control on each vehicle. "
-            "Use fewer vehicles, or a smaller encoder.",
-        )
+        cure = "Use fewer vehicles, or a smaller encoder."
+        require_memory(task.device, needed, "A SCAFFOLD control on each vehicle", cure)
         self.register_buffer("control", torch.zeros(self.model_profile.parameters))
         self.register_buffer("controls", torch.zeros(task.vehicles, len(self.control)))
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sefl_lightning.errors import require
+from sefl_lightning.limits import MAX_UNITS
 from sefl_lightning.tables import parse_number, read_table
 
 LLOYD_STEPS = 20
-MAX_UNITS = 5000
 
 
 def spread_over(sites: np.ndarray, roads: np.ndarray, count: int) -> np.ndarray:

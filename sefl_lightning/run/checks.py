@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from omegaconf import MISSING
 
 from sefl_lightning.errors import require
-
-MAX_VEHICLES, MAX_ROUNDS, MAX_IMAGE_SIZE, MAX_STATIONS = 100_000, 1_000_000, 1024, 5000
+from sefl_lightning.limits import MAX_IMAGE_SIZE, MAX_ROUNDS, MAX_UNITS, MAX_VEHICLES
 
 
 class Rule(NamedTuple):
@@ -126,7 +125,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "trace": or_null(PATH),
     },
     "topology": {
-        "stations": whole(1, MAX_STATIONS),
+        "stations": whole(1, MAX_UNITS),
         "share": or_null(number("a number between 0 and 1", lambda value: 0 < value < 1)),
         "file": or_null(PATH),
         "range backhaul_mbps max_delay max_workload cycles_a_second service_rate": POSITIVE,

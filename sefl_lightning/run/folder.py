@@ -66,7 +66,7 @@ class RunFolder:
             return asked
         stored = yaml.safe_load(manifest.get("exact_config", "")) or manifest["config"]
         config = asked | stored  # A stored run may be older than a key.
-        config["trainer"].setdefault("num_nodes", 1)
+        config["trainer"] = asked["trainer"] | config["trainer"]
         for key in overridden:
             require(
                 key in flatten(asked) or key in asked,

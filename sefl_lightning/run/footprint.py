@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-import psutil
-import torch
-
-from sefl_lightning.errors import require
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.models.weights import size_in_bytes
-from sefl_lightning.room import require_disk
+from sefl_lightning.room import require_disk, require_memory
 
 
 def require_room(orchestrator: Orchestrator, folder: Path) -> None:
@@ -17,17 +13,7 @@ def require_room(orchestrator: Orchestrator, folder: Path) -> None:
     rows = max(orchestrator.holdings, key=len)
     uploads = orchestrator.first_cohort_size * size_in_bytes(method.typical_upload(rows).tensors)
     needed = state + uploads + method.vehicle_memory()
-    device = method.task.device
-    on_gpu = device.type == "cuda"
-    have = (
-        torch.cuda.get_device_properties(device).total_memory
-        if on_gpu
-        else psutil.virtual_memory().total
-    )
-    require(
-        needed <= have,
-        f"This run needs at least {needed / 2**30:,.1f} GiB of memory, and the {device.type} has "
-        f"{have / 2**30:,.1f} GiB. Lower batch_size, encoder.image_size or selection.fraction.",
-    )
+    cure = "Lower batch_size, encoder.image_size or selection.fraction."
+    require_memory(method.task.device, needed, "This run", cure)
     saved_model = size_in_bytes(dict(method.classifier().state_dict()))
     require_disk(folder, saved_model + 2 * state, "The checkpoint and the model", "hydra.run.dir")
