@@ -1,7 +1,9 @@
 """Files far larger than memory, read as arrays."""
 
 import mmap
+import tempfile
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -11,16 +13,25 @@ BYTES_A_TOUCH = 2**16
 
 
 class MappedFile:
-    """Now and then lets go of what it has read, so that the process stays small."""
+    """Now and then lets go of what it has touched, so that the process stays small."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, mapped: mmap.mmap) -> None:
+        self._map, self.content, self._touched = mapped, np.frombuffer(mapped, np.uint8), 0
+
+    @classmethod
+    def read_only(cls, path: Path) -> Self:
         with path.open("rb") as file:
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.content = np.frombuffer(self._map, np.uint8)
-        self._touched = 0
+            return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
-    def note_read(self, places: int, size: int) -> None:
-        """Call after reading `size` bytes in all, from that many separate places."""
+    @classmethod
+    def temporary(cls, folder: Path, size: int) -> Self:
+        """Writable, and without a name, so that it goes when the process does."""
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.truncate(size)
+            return cls(mmap.mmap(file.fileno(), size))
+
+    def note_use(self, places: int, size: int) -> None:
+        """Call after reading or writing `size` bytes in all, in that many separate places."""
         self._touched += size + places * BYTES_A_TOUCH
         if self._touched > RESIDENT_BYTES and len(self._map) > RESIDENT_BYTES:
             self._touched = 0

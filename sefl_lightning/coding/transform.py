@@ -55,8 +55,12 @@ class MapTransform(nn.Module):
         blocks = self._across(full.view(len(full), across, across, -1), self.cosines.T)
         return functional.pixel_shuffle((blocks @ self.components.T).movedim(3, 1), self._block)
 
+    def truncate(self, maps: Tensor) -> Tensor:
+        """Drops from projected maps what the coefficients do not carry."""
+        return self.synthesise(self.analyse(maps)) if self._truncates else maps
+
     def truncation(self) -> list[nn.Module]:
-        """Layers that drop from projected maps what the coefficients do not carry."""
+        """The same as layers, for a saved model."""
         if not self._truncates:
             return []
         return [Subspace(self.synthesise(torch.eye(len(self.order)).to(self.cosines)).flatten(1))]

@@ -33,7 +33,7 @@ def decoded_images(files: Sequence[File], cache_dir: Path, shrink_to: int | None
             whole = _digest_on_disk(shapes, entry) == digest
             if not whole and _decode_all(files, entry, shrink_to)[1] != digest:
                 raise InputError("The images changed while this run read them. Run it again.")
-            return MappedFile(entry.with_suffix(".pixels"))
+            return MappedFile.read_only(entry.with_suffix(".pixels"))
 
     return Images(shapes, digest, load)
 

@@ -48,7 +48,7 @@ class Images:
         """uint8 (rows, size, size, channels). `views` are rows from `Augmentation.draw`."""
         shape = (size, size, self.channels)
         if isinstance(self._source, MappedFile):
-            self._source.note_read(len(rows), int(self.shapes[rows].prod(axis=1).sum()))
+            self._source.note_use(len(rows), int(self.shapes[rows].prod(axis=1).sum()))
         if views is None and self._one_shape and tuple(self.shapes[0]) == shape:
             return self._pixels.reshape(-1, *shape)[rows]
         batch = np.empty((len(rows), *shape), np.uint8)

@@ -65,7 +65,7 @@ def predict(run: Path, paths: list[Path]) -> Iterator[tuple[str, str, float]]:
         images = (
             decode(file, model.shrink_to).convert("RGB" if channels == 3 else "L") for file in batch
         )
-        features = torch.from_numpy(encode(np.stack([resized(image, size) for image in images])))
+        features = encode.outputs(np.stack([resized(image, size) for image in images])).cpu()
         with torch.inference_mode():
             confidences, labels = classifier.head(features).softmax(dim=1).max(dim=1)
         for file, label, confidence in zip(

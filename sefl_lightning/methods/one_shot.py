@@ -59,7 +59,9 @@ class OneShot(FederatedMethod):
         self.class_sums[classes] += message.weight * counts[:, None] * message.tensors["means"]
 
     def features(self, rows: np.ndarray) -> Batches:
-        return ((part, self.onboard.coefficients(part)) for part in in_batches(rows, ROWS_AT_ONCE))
+        """Read only once, so not worth keeping."""
+        for part in in_batches(rows, ROWS_AT_ONCE):
+            yield part, self.onboard.analyse(self.onboard.pixels(part))
 
     def on_vehicles(self, visits: list[Visit]) -> None:
         for visit in visits:

@@ -1,7 +1,6 @@
 """A frozen encoder's maps, cut to a few channels by a transform that owes nothing to the data."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -37,16 +36,18 @@ class ProjectedEncoder(Onboard):
         self.maps = ProjectedMaps(task, self)
         self.flops += 2 * examples[0].numel() * self.transform.shape[0] + self.transform.flops
 
-    @cached_property
-    def _layers(self) -> tuple[nn.Module, ...]:
-        """Made on first use, after any checkpoint has been loaded into the transform."""
-        return *self.transform.projection, *self.transform.truncation()
+    def project(self, pixels: np.ndarray) -> Tensor:
+        """Maps that hold only what the coefficients carry."""
+        return self._through(pixels, self.transform.truncate)
+
+    def analyse(self, pixels: np.ndarray) -> Tensor:
+        return self._through(pixels, self.transform.analyse)
 
     @torch.no_grad()
-    def project(self, pixels: np.ndarray) -> Tensor:
-        layers = nn.Sequential(*self._layers)
+    def _through(self, pixels: np.ndarray, finish: Callable[[Tensor], Tensor]) -> Tensor:
         with torch.autocast(self._task.device.type, enabled=False):
-            return torch.cat([layers(maps) for maps in self._encoded_batches(pixels)])
+            batches = map(self.transform.projection, self._encoded_batches(pixels))
+            return torch.cat([finish(maps) for maps in batches])
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         return self._task.data.fixed_view(rows, self.encoder.preprocessing.image_size)
@@ -71,15 +72,14 @@ class ProjectedMaps(Inputs):
     def __init__(self, task: Task, onboard: ProjectedEncoder) -> None:
         self.shape = onboard.transform.shape
         self._task, self._onboard = task, onboard
-        self._known = np.zeros(len(task.data.corpus.labels), bool)
 
     def prepare(self) -> None:
-        self._table = ScratchMaps(self._task.data.cache_dir, len(self._known), self.shape)
+        data = self._task.data
+        self._table = ScratchMaps(data.cache_dir, len(data.corpus.labels), self.shape)
 
     def encode(self, rows: np.ndarray) -> None:
-        for part in in_batches(rows[~self._known[rows]], 256):
+        for part in in_batches(rows[~self._table.holds(rows)], 256):
             self._table[part] = self._onboard.project(self._onboard.pixels(part))
-            self._known[part] = True
 
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
         self.encode(rows)

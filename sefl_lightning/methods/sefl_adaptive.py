@@ -38,7 +38,7 @@ class AdaptiveSeFL(Budgeted):
         return self._pack(self.onboard.coefficients(rows), rows, coarseness)
 
     def pack_pictures(self, pixels: np.ndarray, coarseness: float) -> bytes:
-        coefficients = self.onboard.transform.analyse(self.onboard.project(pixels))
+        coefficients = self.onboard.analyse(pixels)
         past_the_data = len(self.task.data.corpus.labels) + np.arange(len(pixels))
         return self._pack(coefficients, past_the_data, coarseness)
 

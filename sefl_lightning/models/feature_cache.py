@@ -31,12 +31,12 @@ class FeatureTable:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")), path.open("ab") as file:
             file.truncate(shape[0] * self._record.itemsize)
-        self._file = MappedFile(path)
+        self._file = MappedFile.read_only(path)
         self._values = self._file.content.view(self._record)["values"]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         values = self._values[rows]
-        self._file.note_read(len(rows), values.nbytes)
+        self._file.note_use(len(rows), values.nbytes)
         return values
 
     def _missing(self, rows: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ def test_truncation_as_a_layer_is_truncation_of_the_coefficients():
     torch.manual_seed(0)
     transform = MapTransform(torch.randn(100, 4, 8, 8).cumsum(3), 3, dimensions=10)
     maps, (layer,) = torch.randn(5, 3, 8, 8), transform.truncation()
-    torch.testing.assert_close(layer(maps), transform.synthesise(transform.analyse(maps)))
+    torch.testing.assert_close(layer(maps), transform.truncate(maps))
 
 
 @pytest.mark.parametrize("image_format", ["webp", "jpeg"])

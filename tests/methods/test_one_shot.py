@@ -12,7 +12,7 @@ SMALL = ("encoder.image_size=28", "method.channels=6", "method.dimensions=40")
 
 def training_set(orchestrator):
     method, data = orchestrator.method, orchestrator.method.task.data
-    features = method.onboard.coefficients(data.split.train).double().numpy()
+    features = method.onboard.analyse(method.onboard.pixels(data.split.train)).double().numpy()
     return features, data.corpus.labels[data.split.train], method.model.weight.detach().numpy()
 
 

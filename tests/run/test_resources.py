@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from sefl_lightning import mapped
+from sefl_lightning.models.scratch import ScratchMaps
 
 
 def test_a_run_that_cannot_fit_says_so_before_it_starts(refusal, monkeypatch, tmp_path):
@@ -56,8 +58,22 @@ def test_a_resumed_run_continues_its_wandb_run(train, sefl_train):
 def test_reading_a_mapped_file_does_not_keep_it_in_the_process(tmp_path, monkeypatch):
     monkeypatch.setattr(mapped, "RESIDENT_BYTES", 2**24)
     np.ones(2**27, np.uint8).tofile(tmp_path / "big")
-    file, before = mapped.MappedFile(tmp_path / "big"), psutil.Process().memory_info().rss
+    file, before = mapped.MappedFile.read_only(tmp_path / "big"), psutil.Process().memory_info().rss
     for part in np.split(file.content, 32):
         assert part.all()
-        file.note_read(1, part.nbytes)
+        file.note_use(1, part.nbytes)
     assert psutil.Process().memory_info().rss - before < 2**25
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads the process's maps")
+def test_a_runs_maps_leave_the_process_and_read_back_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "RESIDENT_BYTES", 2**23)
+    rows, shape = np.random.default_rng(0).permutation(2048), (32, 32, 32)
+    table = ScratchMaps(tmp_path, len(rows), shape)
+    for part in np.split(rows, 128):
+        table[part] = torch.tensor(part)[:, None, None, None].expand(-1, *shape)
+    table[rows[:1]] = torch.full((1, *shape), rows[0])  # Again, though every place is taken.
+    maps = psutil.Process().memory_maps()
+    assert sum(own.rss for own in maps if str(tmp_path) in own.path) < 2**25
+    for part in np.split(np.arange(len(rows)), 128):
+        assert (table[part].flatten(1).numpy() == part[:, None]).all()
