@@ -21,16 +21,14 @@ class Preprocessing:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """uint8 (N, H, W, C) to normalised (N, C, H, W), still channels-last in memory."""
-        shift, scale = (torch.as_tensor(own, device=pixels.device) for own in self._for_a_row)
-        return torch.addcmul(shift, pixels.float(), scale).permute(0, 3, 1, 2)
-
-    @cached_property
-    def _for_a_row(self) -> tuple[np.ndarray, np.ndarray]:
-        """Repeated for each pixel: PyTorch does not vectorise a loop over so few channels."""
-        mean, deviation = (
-            np.array([own] * self.image_size, np.float32) for own in (self.mean, self.deviation)
+        # Repeated along a row: PyTorch does not vectorise a loop over so few channels.
+        row = np.array([[self.mean, self.deviation]], np.float32).repeat(pixels.shape[2], axis=0)
+        mean, deviation = row[:, 0], row[:, 1]
+        shift, scale = (
+            torch.as_tensor(own, device=pixels.device)
+            for own in (-mean / deviation, 1 / (255 * deviation))
         )
-        return -mean / deviation, 1 / (255 * deviation)
+        return torch.addcmul(shift, pixels.float(), scale).permute(0, 3, 1, 2)
 
     @property
     def shape(self) -> tuple[int, ...]:

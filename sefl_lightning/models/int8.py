@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from sefl_lightning.data.leaves import dead_leaves
 from sefl_lightning.errors import InputError, require
@@ -59,14 +60,23 @@ def _relu_before_pool(model: nn.Module) -> nn.Module:
     return model
 
 
+def _has_plain_shortcuts(model: nn.Module) -> bool:
+    """Whether oneDNN may add each shortcut before rounding, which spares its block one error.
+
+    It writes the sum over the shortcut, which must have that shape and never be read again.
+    """
+    containers = {type(own) for own in model.modules() if list(own.children())}
+    return containers <= {nn.Sequential, BasicBlock, Bottleneck}
+
+
 def _quantised(layers: nn.Module, calibration: Tensor) -> nn.Module:
     try:
         with _onednn():
             from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
             from torch.ao.quantization.backend_config import get_onednn_backend_config
 
-            # These fusions add a shortcut before rounding, which spares each block one error.
-            settings, fusions = get_default_qconfig_mapping("onednn"), get_onednn_backend_config()
+            settings = get_default_qconfig_mapping("onednn")
+            fusions = get_onednn_backend_config() if _has_plain_shortcuts(layers) else None
             observed = quantize_fx.prepare_fx(
                 layers, settings, (calibration,), backend_config=fusions
             )

@@ -35,7 +35,9 @@ def _stacks(layer: nn.Module) -> bool:
 def can_stack(model: nn.Module) -> bool:
     # A layer that is used twice is listed once, so the walk below would skip its second use.
     reused = len(list(model.named_modules(remove_duplicate=False))) > len(list(model.modules()))
-    return not reused and all(_stacks(layer) for _, layer in _layers(model))
+    # The walk would skip hooks too, such as those that compute a pruned or normalised weight.
+    hooked = any(own._forward_hooks or own._forward_pre_hooks for own in model.modules())
+    return not (reused or hooked) and all(_stacks(layer) for _, layer in _layers(model))
 
 
 class Stacked:
@@ -49,10 +51,10 @@ class Stacked:
         x, layers = inputs, self._layers[::-1]
         while layers:
             name, layer = layers.pop()
-            weight, bias = weights.get(f"{name}weight"), weights.get(f"{name}bias")
-            if weight is None:
+            if not isinstance(layer, nn.Conv2d | nn.Linear):
                 x = _without_weights(layer, x)
                 continue
+            weight, bias = weights[f"{name}weight"], weights.get(f"{name}bias")
             bias = weight.new_zeros(weight.shape[:2]) if bias is None else bias
             if not isinstance(layer, nn.Conv2d):
                 x = _multiply(x, weight, bias)

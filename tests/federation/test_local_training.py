@@ -121,6 +121,17 @@ def test_dropout_does_not_depend_on_the_order_of_work():
     )
 
 
+def test_a_layers_hook_runs_in_training():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(7, 5), nn.Linear(5, 4))
+    model[0].register_forward_hook(lambda layer, inputs, output: output.tanh())
+    inputs, labels, jobs = setting(model, (7,))
+    optimizer = SGD(lr=LR, momentum=0.9, weight_decay=0.01)
+    trained = LocalTrainer(model, inputs, labels, optimizer, LR, BATCH, 8).train(jobs(), EPOCHS)
+    expected = plain_training(model, inputs, labels, jobs()[0], OPTIMIZERS[SGD])
+    torch.testing.assert_close(trained[0], expected)
+
+
 @given(st.integers(1, 500), st.integers(1, 70))
 def test_an_epoch_sees_each_row_once_in_even_batches(count, batch_size):
     batches = epoch_batches(count, batch_size, np.random.default_rng(0))

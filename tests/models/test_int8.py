@@ -30,6 +30,34 @@ def test_features_are_near_fp32s_and_the_same_in_any_batch(signs):
     assert np.array_equal(int8(pixels[7:9]), int8(pixels)[7:9])
 
 
+class Shortcuts(nn.Module):
+    def __init__(self, join):
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(8, 8, 3, padding=1) for _ in range(2))
+        self.join = join
+
+    def forward(self, x):
+        return self.join(self.first, self.second, x)
+
+
+@needs_vnni
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda first, second, x: second(first(x) + x) + x,
+        lambda first, second, x: second(first(x) + nn.functional.adaptive_avg_pool2d(x, 1)),
+    ],
+    ids=["read twice", "broadcast"],
+)
+def test_unusual_shortcuts_are_not_overwritten(signs, join):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), Shortcuts(join), nn.Flatten())
+    encoder = Encoder(layers, cnn(16, 3).preprocessing)
+    pixels = signs.corpus.images.batch(np.arange(50), 16)
+    int8, exact = (FrozenEncoder(encoder, CPU, own)(pixels) for own in ("int8", "fp32"))
+    assert np.linalg.norm(int8 - exact) < 0.1 * np.linalg.norm(exact - exact.mean(0))
+
+
 @needs_vnni
 def test_an_encoder_that_int8_would_ruin_is_refused():
     faint = nn.Conv2d(3, 4, 3)
