@@ -78,13 +78,19 @@ def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) 
         "precision": model.precision,
         "preprocessing": asdict(classifier.preprocessing),
         "encoder": {key: encoder_settings[key] for key in ("name", "_target_")},
-        "encoder_layers": len(list(classifier.encoder.children())),
-        "head": [type(layer).__name__ for layer in classifier.head],
+        "encoder_layers": _kinds(classifier.encoder),
+        "head": _kinds(classifier.head),
     }
     # One key: safetensors writes several in an order that changes from run to run.
     metadata = {"sefl_lightning": json.dumps(description)}
     with atomic_write(path) as file:
         file.write(save(tensors, metadata))
+
+
+def _kinds(layers: nn.Module) -> list[str]:
+    return [
+        type(own).__name__ for own in (layers if isinstance(layers, nn.Sequential) else [layers])
+    ]
 
 
 def load_model(path: Path) -> SavedModel:
@@ -109,11 +115,11 @@ def load_model(path: Path) -> SavedModel:
 
 def _rebuild(description: dict[str, Any], tensors: Weights, path: Path) -> Classifier:
     kind = description["encoder"]["_target_"].removeprefix("sefl_lightning.models.")
-    require(
-        kind in ENCODERS and set(description["head"]) <= set(HEAD_LAYERS),
+    not_ours = (
         f"{path} has an encoder or head of your own. "
-        "Load its tensors into your classes with safetensors.",
+        "Load its tensors into your classes with safetensors."
     )
+    require(kind in ENCODERS and set(description["head"]) <= set(HEAD_LAYERS), not_ours)
     preprocessing = Preprocessing(**description["preprocessing"])
     encoder = ENCODERS[kind](
         description["encoder"]["name"], preprocessing.image_size, len(preprocessing.mean)
@@ -125,8 +131,10 @@ def _rebuild(description: dict[str, Any], tensors: Weights, path: Path) -> Class
             name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)
         }
         head.append(HEAD_LAYERS[layer](own))
-    # A file that does not say uses them all.
-    layers = encoder.layers[: description.get("encoder_layers")]
+    # A method may use only the first layers. A file that does not list them uses all.
+    listed = description.get("encoder_layers", _kinds(encoder.layers))
+    layers = encoder.layers[: len(listed)]
+    require(_kinds(layers) == listed, not_ours)
     classifier = Classifier(preprocessing, layers, head)
     classifier.load_state_dict(tensors)
     return classifier
