@@ -56,12 +56,16 @@ class Codec(ABC):
         self, weights: Weights, base: Weights, rng: np.random.Generator
     ) -> tuple[Weights, int]:
         """What arrives, and its size. A matrix that both sides hold in `base` goes as a change."""
-        floats = {name: tensor for name, tensor in weights.items() if tensor.is_floating_point()}
+        floats = {
+            name: tensor
+            for name, tensor in weights.items()
+            if tensor.is_floating_point() and tensor.dim() > 1 and tensor.numel()
+        }
         others = {name: tensor for name, tensor in weights.items() if name not in floats}
         shared = {
             name: base[name]
             for name, tensor in floats.items()
-            if tensor.dim() > 1 and name in base and base[name].shape == tensor.shape
+            if name in base and base[name].shape == tensor.shape
         }
         payload = self.encode(floats | {name: floats[name] - shared[name] for name in shared}, rng)
         arrived = self.decode(payload, floats)

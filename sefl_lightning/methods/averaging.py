@@ -27,11 +27,11 @@ class Averaging(FederatedMethod):
         if messages:
             load_weights(self.model, self.mean_of(messages).tensors)
 
-    def share(self, message: Message) -> float:
+    def _share_in_mean(self, message: Message) -> float:
         return message.samples * message.weight
 
     def mean_of(self, messages: list[Message]) -> Message:
-        shares = [self.share(message) for message in messages]
+        shares = [self._share_in_mean(message) for message in messages]
         self.server_flops += 2 * len(messages) * self.model_profile.parameters
         mean = average([message.tensors for message in messages], shares)
         return Message("model", mean, samples=sum(shares))

@@ -16,11 +16,11 @@ class FedBuff(ServerStep):
         super().__init__(task, server_lr)
         self.quorum = self.buffer_size = buffer
 
-    def share(self, message: Message) -> float:
+    def _share_in_mean(self, message: Message) -> float:
         """Every change counts alike but for its age."""
         return message.weight / (1 + message.staleness) ** 0.5
 
     def direction(self, mean_change: Weights, messages: list[Message]) -> Weights:
         """A stale change shortens the step."""
-        length = sum(map(self.share, messages)) / self.buffer_size
+        length = sum(map(self._share_in_mean, messages)) / self.buffer_size
         return {name: change * length for name, change in mean_change.items()}

@@ -56,6 +56,14 @@ def test_quantising_a_change_is_unbiased_and_within_one_step(model, bits):
     assert trips[0][1] < 5000 * bits / 8 + 150
 
 
+@pytest.mark.parametrize("codec", [Half(), Quantised(4), TopK(0.1)])
+def test_vectors_and_empty_matrices_cost_their_own_size(codec):
+    tensors = {"none": torch.empty(0, 4), "half": torch.ones(100).half()}
+    arrived, size = codec.carry(tensors, {}, np.random.default_rng(0))
+    torch.testing.assert_close(arrived, tensors)
+    assert size == 200
+
+
 def test_topk_keeps_the_largest_changes(model):
     base = {"kernel": torch.randn(20, 10, 5, 5)}
     arrived, size = TopK(0.02).carry(model, base, np.random.default_rng(0))
