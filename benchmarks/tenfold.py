@@ -52,7 +52,12 @@ class Bench:
         fleet = CITY_FLEET if name in ("hierfavg", "flexible") else STAR_FLEET
         budget = (f"budget_mib={2.5 * scale}",) if name in ("sefl_adaptive", "central") else ()
         root = self.made("image_folder", IMAGES * scale)
-        data = ("data=folder", f"data.root={root}", f"vehicles={fleet * scale}")
+        data = (
+            "data=folder",
+            f"data.root={root}",
+            "data.shrink_to=32",
+            f"vehicles={fleet * scale}",
+        )
         chosen = (f"method={name}", *METHODS[name], "method.server_epochs=2", "local_epochs=1")
         return self.train(*data, *chosen, *budget, *overrides)
 

@@ -20,10 +20,7 @@ import numpy as np
 import pandas as pd
 import platformdirs
 import psutil
-import torch
-
-from sefl_lightning.federation.inputs import Pixels
-from sefl_lightning.run import assembly, launch
+from threadpoolctl import threadpool_info
 
 HERE = Path(__file__).parent
 SHARED = (
@@ -163,27 +160,6 @@ def run_peer(command: list[str], variables: Variables, folder: Path) -> Turn:
     return Turn(steady(outcome["round_ends"]), seconds, peak, outcome["accuracy"])
 
 
-def export_work(overrides: list[str], folder: Path) -> None:
-    """Our run's inputs, partition and first weights. Its cohorts follow once it has run."""
-    config, _, _ = launch.compose(overrides, None)
-    data = assembly.build_data(config)
-    orchestrator, _ = assembly.assemble(config, data)
-    method, rows = orchestrator.method, np.union1d(data.split.train, data.split.test)
-    inputs = Pixels(data, method.task.encoder.preprocessing, torch.device("cpu"))(rows)
-    np.save(folder / "inputs.npy", inputs.movedim(1, 3).contiguous().numpy())
-    np.save(folder / "labels.npy", data.corpus.labels[rows])
-    torch.save(list(method.model.state_dict().values()), folder / "weights.pt")
-    settings = {
-        "holdings": [np.searchsorted(rows, own).tolist() for own in orchestrator.holdings],
-        "test": np.searchsorted(rows, data.split.test).tolist(),
-        "encoder": config["encoder"]["name"],
-        "classes": method.task.classes,
-        "batch_size": config["batch_size"],
-        **{key: config["optimizer"][key] for key in ("lr", "momentum")},
-    }
-    (folder / "work.json").write_text(json.dumps(settings))
-
-
 def export_cohorts(folder: Path) -> None:
     messages = pd.read_csv(folder / "run" / "messages.csv")
     uploads = messages[messages.sender.str.startswith("vehicle-")]
@@ -201,7 +177,8 @@ def compare(workload: str, root: str, python: str, arguments: argparse.Namespace
     turns: dict[str, list[Turn]] = {name: [] for name in (OURS, *peers)}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        export_work(overrides, folder)
+        # Were PyTorch loaded here, our run would share its pages and seem to need less memory.
+        subprocess.run([sys.executable, HERE / "export_work.py", folder, *overrides], check=True)
         for _ in range(arguments.turns):
             turns[OURS].append(run_ours(overrides, folder, arguments.cores))
             export_cohorts(folder)
@@ -238,6 +215,8 @@ def main() -> None:
     }
     if not any(roots.values()):
         parser.error("give --mnist or --gtsrb")
+    kernels = [own.get("architecture") for own in threadpool_info() if own["user_api"] == "blas"]
+    print("NumPy's kernels, which set our speed with the MLP:", *kernels)
     python = peers_python(arguments.peers)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
     for workload, root in roots.items():
