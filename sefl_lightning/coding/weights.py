@@ -3,7 +3,6 @@
 import io
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -19,8 +18,6 @@ def uncoded() -> None:
 class Codec(ABC):
     """Subclasses pack matrices. Vectors are small, and a rounded variance could go negative."""
 
-    vector_type: ClassVar[type] = np.float32
-
     @abstractmethod
     def pack(self, values: np.ndarray, rng: np.random.Generator) -> bytes:
         """`values` are one matrix, flattened."""
@@ -29,11 +26,12 @@ class Codec(ABC):
     def unpack(self, payload: bytes, count: int) -> np.ndarray: ...
 
     def encode(self, weights: Weights, rng: np.random.Generator) -> bytes:
+        """A whole model as one payload, with its vectors in fp16."""
         parts = []
         for tensor in weights.values():
             values = tensor.detach().float().cpu().numpy().ravel()
             if tensor.dim() < 2:
-                parts.append(values.astype(self.vector_type).tobytes())
+                parts.append(values.astype(np.float16).tobytes())
             else:
                 packed = self.pack(values, rng)
                 parts += [len(packed).to_bytes(4, "little"), packed]
@@ -44,8 +42,7 @@ class Codec(ABC):
         stream, weights = io.BytesIO(payload), {}
         for name, tensor in like.items():
             if tensor.dim() < 2:
-                size = tensor.numel() * np.dtype(self.vector_type).itemsize
-                values: np.ndarray = np.frombuffer(stream.read(size), self.vector_type)
+                values: np.ndarray = np.frombuffer(stream.read(2 * tensor.numel()), np.float16)
             else:
                 size = int.from_bytes(stream.read(4), "little")
                 values = self.unpack(stream.read(size), tensor.numel())
@@ -119,7 +116,6 @@ class Rounded(Uniform):
     """For a model that is sent once: to the nearest step, which is `coarseness` times the RMS."""
 
     coarseness: float
-    vector_type = np.float16
 
     def step(self, values: np.ndarray) -> float:
         return self.coarseness * np.sqrt(np.square(values).mean())

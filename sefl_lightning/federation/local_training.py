@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -66,15 +67,19 @@ class LocalTrainer:
         trained = team.shared_out(order, train_own, lambda number: jobs[number].start)
         return [trained[place] for place in np.argsort(order)]
 
+    @cached_property
+    def _stacks(self) -> bool:
+        return can_stack(self.model)
+
     def _draw_batches(self, job: Job, epochs: int) -> None:
         deque(cohort_batches([job], self.inputs, epochs, self.batch_size), maxlen=0)
-        if not can_stack(self.model):
+        if not self._stacks:
             job.rng.spawn(1)
 
     def _train_here(
         self, jobs: Sequence[Job], numbers: Sequence[int], epochs: int
     ) -> list[Weights]:
-        if not can_stack(self.model):
+        if not self._stacks:
             return [self._train_alone(jobs[number], number, epochs) for number in numbers]
         pure = self.pure or (self.loss is cross_entropy and not self.penalty)
         threads = min(self.threads, len(numbers)) if pure and not self.after_backward else 1

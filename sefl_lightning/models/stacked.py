@@ -10,7 +10,7 @@ from sefl_lightning.models.small_products import SmallProducts
 from sefl_lightning.models.weights import Weights
 
 CHANNELWISE = (nn.ReLU, nn.MaxPool2d, nn.AvgPool2d)
-# Beyond these, the pooled kernel's sums outgrow the registers, or its strips the cache.
+# Beyond these, the pooled kernel's filters or strips outgrow the cache.
 MOST_FILTERS, LONGEST_FILTER, MOST_VALUES = 64, 1024, 2**14
 # Below this, the way through NumPy costs more than it saves.
 FEWEST_MULTIPLICATIONS = 2**19
