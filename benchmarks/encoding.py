@@ -17,11 +17,11 @@ import torchvision
 from safetensors.torch import load_file
 
 from sefl_lightning import api
-from sefl_lightning.batching import in_batches
+from sefl_lightning.core.batching import in_batches
 from sefl_lightning.data.gtsrb import GTSRB
 from sefl_lightning.models import resnet
-from sefl_lightning.models.hardware import images_a_batch, keep_freed_memory
-from sefl_lightning.models.inference import FrozenEncoder
+from sefl_lightning.training.devices import images_a_batch, keep_freed_memory
+from sefl_lightning.training.inference import FrozenEncoder
 
 SIZE, IMAGES_A_TURN, TURNS, SEEDS = 224, 128, 5, (0, 1, 2)
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

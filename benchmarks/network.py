@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from omegaconf import OmegaConf
 
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.network import Network
-from sefl_lightning.randomness import keyed_rng
 from sefl_lightning.run.resolvers import config_folder
 from sefl_lightning.run.settings import build
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.cli.check import check_method
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.report.frames import load_runs
 from sefl_lightning.run import launch
 from sefl_lightning.run.folder import RunFolder
-from sefl_lightning.run.method_check import check_method
 from sefl_lightning.run.overrides import with_path_quoted
 
 __all__ = ["InputError", "check_method", "load_runs", "train"]

@@ -70,7 +70,7 @@ def isolated_environment(tmp_path_factory):
 @pytest.fixture
 def sefl_train(tmp_path, monkeypatch):
     """The command, in this process, which saves importing torch each time."""
-    from sefl_lightning.run.cli import main
+    from sefl_lightning.cli.train import main
 
     monkeypatch.chdir(tmp_path)
 

@@ -13,7 +13,9 @@ def test_the_wheel_runs_a_sweep_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    script = "from sefl_lightning.run import cli; assert 'site/' in cli.__file__; cli.main()"
+    script = (
+        "from sefl_lightning.cli import train as cli; assert 'site/' in cli.__file__; cli.main()"
+    )
     tiny = [
         "data=drawn",
         "encoder=cnn",

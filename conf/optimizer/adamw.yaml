@@ -1,3 +1,3 @@
-_target_: sefl_lightning.federation.optimizer.AdamW
+_target_: sefl_lightning.training.optimizer.AdamW
 lr: 0.001
 weight_decay: 0.01

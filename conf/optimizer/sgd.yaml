@@ -1,1 +1,1 @@
-_target_: sefl_lightning.federation.optimizer.SGD
+_target_: sefl_lightning.training.optimizer.SGD

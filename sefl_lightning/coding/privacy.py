@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 import io
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 
 from sefl_lightning.coding import entropy
+from sefl_lightning.core.checks import AboveZero, whole
 from sefl_lightning.models.weights import Weights, size_in_bytes
 
 
@@ -102,7 +104,7 @@ class Uniform(Codec):
 class Quantised(Uniform):
     """2^bits - 1 levels up to the largest magnitude, rounded at random so as to be unbiased."""
 
-    bits: int
+    bits: Annotated[int, whole(2, 16)]
 
     def step(self, values: np.ndarray) -> float:
         return np.abs(values).max() / (2 ** (self.bits - 1) - 1)
@@ -128,7 +130,7 @@ class Rounded(Uniform):
 class TopK(Codec):
     """The largest `fraction` of each matrix as fp16, with entropy-coded signs and positions."""
 
-    fraction: float
+    fraction: AboveZero
 
     def pack(self, values: np.ndarray, rng: np.random.Generator) -> bytes:
         count = self._kept(len(values))

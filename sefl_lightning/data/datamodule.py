@@ -4,18 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
-from sefl_lightning.batching import in_batches
+from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.checks import BelowOne, Flag, NotNegative, PathKey, Whole, one_of
+from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.data.augmentation import Augmentation
 from sefl_lightning.data.download import download_missing
 from sefl_lightning.data.files import File, files_and_zips
-from sefl_lightning.data.splits import Corpus, Split, split_corpus
-from sefl_lightning.fingerprint import fingerprint
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.data.splits import ImageCorpus, Split, split_corpus
 
 SCORING_BATCH = 2048
 
@@ -32,14 +33,14 @@ class ImageDataModule(LightningDataModule, ABC):
     def __init__(
         self,
         cache_dir: str,
-        root: str | None = None,
+        root: PathKey | None = None,
         url: str = "",
-        split: str = "official",
-        val_fraction: float = 0.2,
-        seed: int = 0,
-        rotation: float = 0.0,
-        brightness: float = 0.0,
-        flip: bool = False,
+        split: Annotated[str, one_of("official", "random", "track")] = "official",
+        val_fraction: BelowOne = 0.2,
+        seed: Whole = 0,
+        rotation: NotNegative = 0.0,
+        brightness: BelowOne = 0.0,
+        flip: Flag = False,
     ) -> None:
         super().__init__()
         self.cache_dir = Path(cache_dir).expanduser()
@@ -51,7 +52,7 @@ class ImageDataModule(LightningDataModule, ABC):
         self.augmentation = Augmentation(float(rotation), float(brightness), flip)
 
     @abstractmethod
-    def read(self) -> Corpus: ...
+    def read(self) -> ImageCorpus: ...
 
     def files(self) -> list[File]:
         if self.root is not None:
@@ -61,7 +62,7 @@ class ImageDataModule(LightningDataModule, ABC):
         return files_and_zips(folder)
 
     @cached_property
-    def corpus(self) -> Corpus:
+    def corpus(self) -> ImageCorpus:
         return self.read()
 
     @cached_property

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.data.files import File, single_file, visible_files
-from sefl_lightning.errors import InputError, require
 
 # Pillow reads all but the last two. Those are listed so that they are refused, not passed over.
 IMAGE_SUFFIXES = (

@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
-from sefl_lightning.atomic import atomic_write
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.storage.atomic import atomic_write
 
 CURE = "Try again, or fetch the files yourself and pass data.root=FOLDER."
 

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 from PIL import Image, ImageDraw
 
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.images import Images
-from sefl_lightning.data.splits import Corpus
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.data.splits import ImageCorpus
 
 SIDE = 32
 TRAIN_PER_CLASS, TEST_PER_CLASS = 50, 15
@@ -22,11 +22,11 @@ COLOURS = {
 
 
 class DrawnSigns(ImageDataModule):
-    def read(self) -> Corpus:
+    def read(self) -> ImageCorpus:
         kinds = list(itertools.product(COLOURS, CORNERS))
         labels = np.tile(np.arange(len(kinds)), TRAIN_PER_CLASS + TEST_PER_CLASS)
         rng = keyed_rng(0, "drawn")
-        return Corpus(
+        return ImageCorpus(
             images=Images.from_array(np.stack([_draw(rng, *kinds[label]) for label in labels])),
             labels=labels,
             classes=[" ".join(kind) for kind in kinds],

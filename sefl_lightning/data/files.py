@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_EXPANSION = 200

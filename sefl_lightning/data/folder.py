@@ -6,19 +6,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from sefl_lightning.core.checks import whole
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.limits import MAX_IMAGE_SIZE
 from sefl_lightning.data import listing
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.decoding import IMAGE_SUFFIXES
 from sefl_lightning.data.files import File, visible_files
 from sefl_lightning.data.image_cache import decoded_images
 from sefl_lightning.data.listing import Sample
-from sefl_lightning.data.splits import Corpus
-from sefl_lightning.errors import require
-from sefl_lightning.tables import MissingHeader, read_table
+from sefl_lightning.data.splits import ImageCorpus
+from sefl_lightning.storage.tables import MissingHeader, read_table
 
 log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -26,11 +28,13 @@ MAX_CLASSES, CLASSES_SHOWN = 5_000, 12
 
 
 class ImageFolder(ImageDataModule):
-    def __init__(self, shrink_to: int, **common: Any) -> None:
+    def __init__(
+        self, shrink_to: Annotated[int, whole(8, 4 * MAX_IMAGE_SIZE)], **common: Any
+    ) -> None:
         super().__init__(**common)
         self.shrink_to = shrink_to
 
-    def read(self) -> Corpus:
+    def read(self) -> ImageCorpus:
         samples = self._samples()
         in_test = self._test_rows(samples)
         trained = [sample for sample, test in zip(samples, in_test, strict=True) if not test]
@@ -40,7 +44,7 @@ class ImageFolder(ImageDataModule):
         shown = ", ".join(f"{name} ({counts[name]:,})" for name in list(classes)[:CLASSES_SHOWN])
         log.info(f"{len(classes):,} classes: {shown}{', …' * (len(classes) > CLASSES_SHOWN)}")
         vehicles = _vehicles(trained)
-        return Corpus(
+        return ImageCorpus(
             images=decoded_images(
                 [sample.file for sample in samples], self.cache_dir, self.shrink_to
             ),

@@ -1,16 +1,17 @@
 """The German Traffic Sign Recognition Benchmark (Stallkamp, Schlipsing, Salmen and Igel)."""
 
 import re
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from sefl_lightning.core.checks import whole
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.files import File
 from sefl_lightning.data.image_cache import decoded_images
-from sefl_lightning.data.splits import Corpus
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.tables import read_table
+from sefl_lightning.data.splits import ImageCorpus
+from sefl_lightning.storage.tables import read_table
 
 Numbers = tuple[int, ...]
 Value = TypeVar("Value")
@@ -35,17 +36,17 @@ class GTSRB(ImageDataModule):
         "GTSRB_Final_Test_GT.zip": "fe31e9c9270bbcd7b84b7f21a9d9d9e5",
     }
 
-    def __init__(self, keep_every: int = 1, **common: Any) -> None:
+    def __init__(self, keep_every: Annotated[int, whole(1, 30)] = 1, **common: Any) -> None:
         super().__init__(**common)
         self.keep_every = keep_every
 
-    def read(self) -> Corpus:
+    def read(self) -> ImageCorpus:
         files = self.files()
         train = self._thinned(_training_images(files))
         test = self._thinned(_test_images(files))
         require(train, f"data.keep_every={self.keep_every} leaves no images here. Lower it.")
         labels, tracks, _ = np.array(list(train)).T
-        return Corpus(
+        return ImageCorpus(
             images=decoded_images(
                 [*train.values(), *(file for file, _ in test.values())], self.cache_dir
             ),

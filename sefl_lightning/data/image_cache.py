@@ -8,14 +8,14 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from sefl_lightning.atomic import atomic_write
+from sefl_lightning.core.errors import InputError
+from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.data.decoding import decode
 from sefl_lightning.data.files import File
 from sefl_lightning.data.images import Images, content_digest
-from sefl_lightning.errors import InputError
-from sefl_lightning.fingerprint import fingerprint
-from sefl_lightning.mapped import MappedFile
-from sefl_lightning.room import require_disk
+from sefl_lightning.storage.atomic import atomic_write
+from sefl_lightning.storage.mapped import MappedFile
+from sefl_lightning.storage.room import require_disk
 
 SAMPLED_FILES = 16
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sefl_lightning.data.augmentation import augment
-from sefl_lightning.mapped import MappedFile
+from sefl_lightning.storage.mapped import MappedFile
 
 
 class Images:

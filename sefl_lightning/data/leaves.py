@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw
 
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.data.images import resized
-from sefl_lightning.randomness import keyed_rng
 
 LEAVES, CORNERS = 40, (3, 4, 20)
 # Radii, as shares of the side.

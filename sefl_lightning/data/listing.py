@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.data.files import File
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.tables import read_table
+from sefl_lightning.storage.tables import read_table
 
 log = logging.getLogger(__name__)
 COLUMNS = ("path|file|filename|filepath|image", "label|class")

@@ -7,11 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.files import File
 from sefl_lightning.data.images import Images
-from sefl_lightning.data.splits import Corpus
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.data.splits import ImageCorpus
 
 UNSIGNED_BYTES = 0x0800
 
@@ -24,7 +24,7 @@ class MNIST(ImageDataModule):
         "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
     }
 
-    def read(self) -> Corpus:
+    def read(self) -> ImageCorpus:
         files = self.files()
         images, labels = [], []
         for part in ("train", "t10k"):
@@ -34,7 +34,7 @@ class MNIST(ImageDataModule):
                 len(images[-1]) == len(labels[-1]) and labels[-1].max(initial=0) < 10,
                 f"MNIST's {part} labels do not fit its images. Get a fresh copy.",
             )
-        return Corpus(
+        return ImageCorpus(
             images=Images.from_array(np.concatenate(images)[..., None]),
             labels=np.concatenate(labels).astype(np.int64),
             classes=list("0123456789"),

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import NotNegative, Positive, whole
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.limits import MAX_VEHICLES
 
 
 class Partitioner(Protocol):
@@ -32,7 +34,7 @@ class Exclusive:
 class Dirichlet:
     """Each class is shared out by one draw from Dir(alpha). A vehicle may end up empty."""
 
-    alpha: float
+    alpha: Positive
 
     def __call__(self, labels: np.ndarray, vehicles: int, rng: np.random.Generator) -> np.ndarray:
         owners = np.empty(len(labels), np.int64)
@@ -47,8 +49,8 @@ class Dirichlet:
 class Shards:
     """Samples sorted by label, cut into equal shards, and dealt to vehicles picked at random."""
 
-    shards: int | None = None
-    shards_per_vehicle: int = 1
+    shards: Annotated[int, whole(1, 100 * MAX_VEHICLES)] | None = None
+    shards_per_vehicle: Annotated[int, whole(1, 100)] = 1
 
     def __call__(self, labels: np.ndarray, vehicles: int, rng: np.random.Generator) -> np.ndarray:
         room = vehicles * self.shards_per_vehicle
@@ -76,8 +78,8 @@ class Spatial:
 
     routes: Callable[[float], np.ndarray]
     """Positions (vehicles, moments, 2) over the given seconds, NaN while off the map."""
-    spread: float
-    horizon: float
+    spread: Positive
+    horizon: NotNegative
 
     def __call__(self, labels: np.ndarray, vehicles: int, rng: np.random.Generator) -> np.ndarray:
         routes = self.routes(self.horizon)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.data.images import Images
-from sefl_lightning.errors import require
-from sefl_lightning.randomness import keyed_rng
 
 TEST_FRACTION = 0.1
 
@@ -15,7 +15,6 @@ TEST_FRACTION = 0.1
 class Corpus:
     """A data set as read. A sample is known everywhere by its row here."""
 
-    images: Images
     labels: np.ndarray
     classes: list[str]
     official_test: np.ndarray
@@ -26,6 +25,11 @@ class Corpus:
     """Their names, if the data set says which vehicle saw each image."""
     seen_by: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """Each row's position in `vehicles`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageCorpus(Corpus):
+    images: Images
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sefl_lightning.coding.weights import Codec
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.network.network import Network

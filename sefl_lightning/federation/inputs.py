@@ -9,13 +9,13 @@ import PIL
 import torch
 from torch import Tensor
 
+from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.fingerprint import fingerprint
 from sefl_lightning.models.encoder import Preprocessing
-from sefl_lightning.models.feature_cache import FeatureTable
 from sefl_lightning.models.heads import Standardiser
-from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.profile import FLOAT_BYTES
+from sefl_lightning.storage.feature_cache import FeatureTable
+from sefl_lightning.training.inference import FrozenEncoder
 
 # Part of every cache key. Raise it with any change to how pixels become features.
 RECIPE = 1

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.models.weights import Weights, size_in_bytes
-from sefl_lightning.randomness import keyed_rng
 
 
 @dataclass

@@ -12,19 +12,19 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from sefl_lightning.batching import in_batches
+from sefl_lightning.core.batching import in_batches
 from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.federation import team
-from sefl_lightning.federation.batches import Job
 from sefl_lightning.federation.inputs import Inputs
-from sefl_lightning.federation.local_training import LocalTrainer
 from sefl_lightning.federation.messages import Message, Visit
-from sefl_lightning.federation.optimizer import SGD
 from sefl_lightning.models.encoder import Encoder
-from sefl_lightning.models.hardware import cohorts_at_once, models_together
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.profile import Profile, profile
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
+from sefl_lightning.training import process_group
+from sefl_lightning.training.batches import Job
+from sefl_lightning.training.devices import cohorts_at_once, models_together
+from sefl_lightning.training.local_training import LocalTrainer
+from sefl_lightning.training.optimizer import SGD
 
 # Small enough that a batch stays in the processor's cache.
 SCORING_ROWS, SCORING_FLOATS = 128, 2**22
@@ -221,7 +221,7 @@ class FederatedMethod(LightningModule, ABC):
         """The predicted class of each row."""
         size = max(1, min(SCORING_ROWS, SCORING_FLOATS // math.prod(self.inputs.shape)))
         parts = in_batches(rows[self._predictions[rows] < 0], size)
-        found = team.shared_out(
+        found = process_group.shared_out(
             parts,
             lambda own: [{"labels": self.scores(part).argmax(dim=1)} for part in own],
             lambda part: {"labels": torch.empty(len(part), dtype=torch.long, device=self.device)},

@@ -6,9 +6,11 @@ import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from sefl_lightning.coding.weights import Codec
-from sefl_lightning.errors import require
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.core.state import Stateful
 from sefl_lightning.federation import feasibility
-from sefl_lightning.federation.backbone import Backbone
+from sefl_lightning.federation.backhaul import Backhaul
 from sefl_lightning.federation.messages import Link, Message, Visit
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.selection import Candidates, Random
@@ -18,8 +20,6 @@ from sefl_lightning.models.weights import Weights, size_in_bytes
 from sefl_lightning.network.ledger import SERVER
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene
-from sefl_lightning.randomness import keyed_rng
-from sefl_lightning.stateful import Stateful
 
 
 class Orchestrator(Stateful, Callback):
@@ -30,8 +30,8 @@ class Orchestrator(Stateful, Callback):
     """
 
     saved = (
-        *("network", "uplink", "backbone", "round", "cohort", "download_seconds"),
-        *("editions", "briefing", "briefed", "memories", "rounds_selected", "local_steps"),
+        *("network", "uplink", "backhaul", "round", "cohort", "download_seconds"),
+        *("versions", "briefing", "briefed", "memories", "rounds_selected", "local_steps"),
     )
 
     def __init__(
@@ -50,12 +50,12 @@ class Orchestrator(Stateful, Callback):
         self._memory_needed = method.vehicle_memory()
         self.setup_bytes = size_in_bytes(method.preinstalled()) * method.task.holders
         self.uplink = Uplink(network, method, policy, codec)
-        self.backbone = Backbone(network, method, codec)
+        self.backhaul = Backhaul(network, method, codec)
         self.round = 0
         """The last round that has begun."""
         self.cohort = np.empty(0, int)
         self.download_seconds = np.empty(0)
-        self.editions = np.zeros(len(holdings), int)
+        self.versions = np.zeros(len(holdings), int)
         """Which model each vehicle last received."""
         self.briefing: Message | None = None
         self.briefed = np.zeros(len(holdings), bool)
@@ -92,8 +92,8 @@ class Orchestrator(Stateful, Callback):
         busy_seconds = self.download_seconds + self._exchange(visits)
         self.uplink.send(self.scene, self.working, visits, busy_seconds)
         arrived = self.uplink.receive(self.scene)
-        self.backbone.run_server()
-        self.backbone.absorb(self.scene, self.cohort, arrived)
+        self.backhaul.run_server()
+        self.backhaul.absorb(self.scene, self.cohort, arrived)
         self._invite_next_cohort()
         if self.method.reaches_everyone and self.round == self.method.task.rounds:
             self._charge_the_rest()
@@ -105,12 +105,12 @@ class Orchestrator(Stateful, Callback):
 
     def _charge_the_rest(self) -> None:
         """Those without the last model will fetch it at their next contact, after the run."""
-        latest = self.backbone.latest
-        rest = np.flatnonzero((self._row_counts > 0) & (self.editions != latest.number))
+        latest = self.backhaul.latest
+        rest = np.flatnonzero((self._row_counts > 0) & (self.versions != latest.number))
         if len(rest):
-            sizes = latest.cost(self.editions[rest])
+            sizes = latest.cost(self.versions[rest])
             self.network.ledger.record(self.round, SERVER, rest, "model", sizes, 0)
-            self.editions[rest] = latest.number
+            self.versions[rest] = latest.number
 
     @property
     def _able(self) -> np.ndarray:
@@ -166,7 +166,7 @@ class Orchestrator(Stateful, Callback):
                 round=self.round,
                 seed=seed,
                 rows=self.holdings[vehicle],
-                model=self.backbone.offers[self.scene.station[vehicle]].weights,
+                model=self.backhaul.offers[self.scene.station[vehicle]].weights,
                 memory=self.memories.setdefault(vehicle, {}),
                 link=Link(
                     rate, delay, channel.threshold, bytes_left, channel.most_attempts, capacity
@@ -198,11 +198,11 @@ class Orchestrator(Stateful, Callback):
             seconds = compute + self._exchange(visits) + [visit.link.mean_delay for visit in visits]
             network.advance(seconds.max(), compute[seconds.argmax()])
         self.briefing = method.brief(messages)
-        self.backbone.run_server()
+        self.backhaul.run_server()
         if self.briefing:
             stations, briefing = np.flatnonzero(scene.alive), self.briefing
             network.advance(
-                self.backbone.scatter(0, stations, SERVER, briefing.kind, briefing.tensors)
+                self.backhaul.scatter(0, stations, SERVER, briefing.kind, briefing.tensors)
             )
 
     def _exchange(self, visits: list[Visit]) -> np.ndarray:
@@ -221,9 +221,9 @@ class Orchestrator(Stateful, Callback):
         network, round = self.network, self.round
         self._next_scene = scene = network.scene(round + 1, network.seconds)
         self.cohort = cohort = self._select(scene)
-        self.backbone.prepare(scene, cohort, round)
-        numbers, sizes = self.backbone.downloads(scene.station[cohort], self.editions[cohort])
-        self.editions[cohort] = numbers
+        self.backhaul.prepare(scene, cohort, round)
+        numbers, sizes = self.backhaul.downloads(scene.station[cohort], self.versions[cohort])
+        self.versions[cohort] = numbers
         self.download_seconds = network.carry(round, scene, cohort, "model", sizes, up=False)
         if self.briefing:
             sizes = self.briefing.size(self.method.row_bytes) * ~self.briefed[cohort]

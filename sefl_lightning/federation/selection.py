@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sefl_lightning.core.checks import AboveZero, Count, Fraction, Number, Positive
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene
 
@@ -28,7 +29,7 @@ class Candidates:
 class Random:
     """A fraction, rounded up, of the whole fleet's eligible vehicles. Rules narrow `eligible`."""
 
-    fraction: float
+    fraction: AboveZero
 
     def eligible(self, candidates: Candidates) -> np.ndarray:
         return candidates.available
@@ -50,9 +51,9 @@ class All(Random):
 class Resource(Random):
     """Alg. 2 of Qayyum et al. (2023)."""
 
-    min_charge: float
-    min_rows: int | None
-    min_acceleration: float
+    min_charge: Fraction
+    min_rows: Count | None
+    min_acceleration: Number
 
     def eligible(self, candidates: Candidates) -> np.ndarray:
         hardware, scene = candidates.network.hardware, candidates.scene
@@ -70,7 +71,7 @@ class Resource(Random):
 class Dwell(Random):
     """Those that will stay in range long enough, if they keep their speed and heading."""
 
-    dwell_seconds: float | None
+    dwell_seconds: Positive | None
 
     def eligible(self, candidates: Candidates) -> np.ndarray:
         scene, topology = candidates.scene, candidates.network.topology

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sefl_lightning.coding.weights import Codec
+from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.core.state import Stateful
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.models.weights import is_finite
 from sefl_lightning.network.network import Network, Uploads
 from sefl_lightning.network.scene import Scene
-from sefl_lightning.randomness import keyed_rng
-from sefl_lightning.stateful import Stateful
 
 log = logging.getLogger(__name__)
 

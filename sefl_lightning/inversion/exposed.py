@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sefl_lightning.batching import in_batches
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.callbacks.checkpoint import SafeCheckpointIO
+from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.inversion.attack import even
-from sefl_lightning.randomness import keyed_rng
 from sefl_lightning.run import assembly, launch
-from sefl_lightning.run.checkpoint import SafeCheckpointIO
 from sefl_lightning.run.overrides import with_path_quoted
 from sefl_lightning.run.settings import identity, in_precision
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from sefl_lightning.atomic import atomic_write
+from sefl_lightning.storage.atomic import atomic_write
 
 SHOWN, CONTRAST, GAP = 12, 0.2, 2
 

@@ -1,11 +1,12 @@
 """The rival to sending features: send the images themselves, compressed."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from torch import Tensor
 
 from sefl_lightning.coding import mosaic
+from sefl_lightning.core.checks import one_of
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.budgeted.method import Budgeted
@@ -17,7 +18,9 @@ class Central(Budgeted):
     kind = "images"
     coarseness_range = (1.0, 100.0)
 
-    def __init__(self, task: Task, image_format: str, **plan: Any) -> None:
+    def __init__(
+        self, task: Task, image_format: Annotated[str, one_of("webp", "jpeg")], **plan: Any
+    ) -> None:
         super().__init__(task, **plan)
         self.image_format, self._size = image_format, task.encoder.preprocessing.image_size
         self.most_samples = min(self.most_samples, mosaic.most_images(self._size))

@@ -1,12 +1,14 @@
 """Fed3R (Fanì et al., 2024): ridge regression on frozen features, from each vehicle's sums."""
 
 import logging
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import Count, Flag, Positive, whole
+from sefl_lightning.core.errors import require
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.one_shot import Batches, OneShot
@@ -20,7 +22,12 @@ class Fed3R(OneShot):
     gram: Tensor
 
     def __init__(
-        self, task: Task, channels: int, dimensions: int | None, ridge: float, unit_classes: bool
+        self,
+        task: Task,
+        channels: Annotated[int, whole(1, 256)],
+        dimensions: Count | None,
+        ridge: Positive,
+        unit_classes: Flag,
     ) -> None:
         super().__init__(task, channels, dimensions)
         require(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sefl_lightning.core.checks import Positive
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.server_step import ServerStep
@@ -15,7 +16,7 @@ class FedAdam(ServerStep):
     first: Tensor
     second: Tensor
 
-    def __init__(self, task: Task, server_lr: float, tau: float) -> None:
+    def __init__(self, task: Task, server_lr: Positive, tau: Positive) -> None:
         super().__init__(task, server_lr)
         self.tau = tau
         self.register_buffer("first", torch.zeros(self.model_profile.parameters))

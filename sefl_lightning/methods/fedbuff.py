@@ -1,6 +1,7 @@
 """FedBuff (Nguyen et al., 2022): the server steps whenever a buffer of changes is full."""
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import Count, Positive
+from sefl_lightning.core.errors import require
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.server_step import ServerStep
@@ -8,7 +9,7 @@ from sefl_lightning.models.weights import Weights
 
 
 class FedBuff(ServerStep):
-    def __init__(self, task: Task, server_lr: float, buffer: int) -> None:
+    def __init__(self, task: Task, server_lr: Positive, buffer: Count) -> None:
         require(
             buffer <= task.holders,
             f"A buffer of {buffer} cannot fill from {task.holders} vehicles. Lower method.buffer.",

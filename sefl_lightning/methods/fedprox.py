@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sefl_lightning.core.checks import NotNegative
 from sefl_lightning.federation.messages import Visit
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.averaging import FedAvg
@@ -10,7 +11,7 @@ from sefl_lightning.models.weights import Weights
 
 
 class FedProx(FedAvg):
-    def __init__(self, task: Task, mu: float) -> None:
+    def __init__(self, task: Task, mu: NotNegative) -> None:
         super().__init__(task)
         self.mu = mu
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.batching import in_batches
+from sefl_lightning.core.batching import in_batches
 from sefl_lightning.federation.inputs import Features
 from sefl_lightning.federation.messages import Visit
 from sefl_lightning.federation.method import Task
 from sefl_lightning.models.encoder import Encoder
-from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.models.weights import Weights, weights_of
+from sefl_lightning.training.inference import FrozenEncoder
 
 log = logging.getLogger(__name__)
 ROWS_AT_ONCE = 4096

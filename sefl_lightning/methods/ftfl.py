@@ -4,6 +4,7 @@ import copy
 
 from torch import nn
 
+from sefl_lightning.core.checks import Flag
 from sefl_lightning.federation.inputs import Standardised
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Task
@@ -17,7 +18,7 @@ from sefl_lightning.models.weights import Weights, load_weights, weights_of
 class FTFL(Averaging):
     """Features are standardised as SeFL's are, by statistics that travel before round 1."""
 
-    def __init__(self, task: Task, standardise: bool) -> None:
+    def __init__(self, task: Task, standardise: Flag) -> None:
         onboard = OnboardEncoder(task, task.encoder)
         (width,) = onboard.features.shape
         standardiser = Standardiser(width)

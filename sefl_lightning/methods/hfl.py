@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.federation import team
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.federation.inputs import Features, Inputs
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Exposure, Task
@@ -16,6 +15,7 @@ from sefl_lightning.methods.frozen import OnboardEncoder, RowSet
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.profile import profile
 from sefl_lightning.models.weights import Weights
+from sefl_lightning.training import process_group
 
 C1_WIDTH = 512
 
@@ -56,7 +56,7 @@ class HFL(Averaging):
                 "method=hfl splits a ResNet at its last block. Use encoder=resnet18 or deeper."
             )
         require(
-            team.size() == 1,
+            process_group.size() == 1,
             "method=hfl steps all vehicles through one server, so it cannot be shared out. "
             "Use trainer.devices=1.",
         )

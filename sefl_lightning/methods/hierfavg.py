@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sefl_lightning.core.checks import Count
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.averaging import FedAvg
@@ -11,7 +12,7 @@ from sefl_lightning.models.weights import Weights
 class HierFAvg(FedAvg):
     """Each roadside unit averages its own vehicles, and their models meet every few rounds."""
 
-    def __init__(self, task: Task, sync_every: int) -> None:
+    def __init__(self, task: Task, sync_every: Count) -> None:
         super().__init__(task)
         self.sync_every = sync_every
         # The last round always aggregates, and a longer run would not have done so there.

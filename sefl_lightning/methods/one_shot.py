@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.batching import in_batches
+from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.checks import Count, whole
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod, Task
 from sefl_lightning.methods.frozen import ROWS_AT_ONCE, RowSet
@@ -28,7 +30,9 @@ class OneShot(FederatedMethod):
     class_sums: Tensor
     heard: Tensor
 
-    def __init__(self, task: Task, channels: int, dimensions: int | None) -> None:
+    def __init__(
+        self, task: Task, channels: Annotated[int, whole(1, 256)], dimensions: Count | None
+    ) -> None:
         onboard = ProjectedEncoder(task, channels, dimensions)
         self.width = len(onboard.transform.order)
         super().__init__(task, nn.Linear(self.width, task.classes, bias=False), onboard.maps)

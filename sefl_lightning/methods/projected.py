@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.batching import in_batches
 from sefl_lightning.coding.transform import MapTransform
+from sefl_lightning.core.batching import in_batches
 from sefl_lightning.data.leaves import dead_leaves
 from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.frozen import Onboard
-from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.model_file import Classifier
-from sefl_lightning.models.scratch import ScratchMaps
 from sefl_lightning.models.weights import Weights
+from sefl_lightning.storage.scratch import ScratchMaps
+from sefl_lightning.training.inference import FrozenEncoder
 
 EXAMPLES, EXAMPLE_PIXELS = 1024, 2**23
 

@@ -4,14 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import Positive
+from sefl_lightning.core.errors import require
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Task
-from sefl_lightning.federation.optimizer import SGD
 from sefl_lightning.methods.server_step import ServerStep
 from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.models.weights import Weights, as_vector, from_vector, weights_of
-from sefl_lightning.room import require_memory
+from sefl_lightning.storage.room import require_memory
+from sefl_lightning.training.optimizer import SGD
 
 CONTROL = "control/"
 
@@ -22,7 +23,7 @@ class Scaffold(ServerStep):
     control: Tensor
     controls: Tensor
 
-    def __init__(self, task: Task, server_lr: float) -> None:
+    def __init__(self, task: Task, server_lr: Positive) -> None:
         require(
             type(task.optimizer) is SGD and task.optimizer.momentum == 0,
             "method=scaffold reads gradients off plain SGD steps. "

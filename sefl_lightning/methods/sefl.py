@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.federation.batches import Job
+from sefl_lightning.core.checks import Count, Flag
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.federation.inputs import Standardised
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Exposure, FederatedMethod, Task
@@ -14,14 +15,14 @@ from sefl_lightning.methods.frozen import OnboardEncoder, RowSet
 from sefl_lightning.models.heads import Standardiser, UnitLength, zero_linear
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.training.batches import Job
 
 
 class SeFL(FederatedMethod):
     can_add_rounds = False
     row_weights: Tensor
 
-    def __init__(self, task: Task, server_epochs: int, standardise: bool) -> None:
+    def __init__(self, task: Task, server_epochs: Count, standardise: Flag) -> None:
         onboard = OnboardEncoder(task, task.encoder)
         (width,) = onboard.features.shape
         super().__init__(task, zero_linear(width, task.classes), onboard.features)

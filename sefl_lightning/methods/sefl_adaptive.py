@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from sefl_lightning.coding.privacy import GaussianMechanism
 from sefl_lightning.coding.transform import pack_coefficients, unpack_coefficients
+from sefl_lightning.core.checks import Count, number
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.budgeted.method import Budgeted
 from sefl_lightning.methods.budgeted.store import DenoisedMaps, StoredMaps
-from sefl_lightning.randomness import keyed_rng
 
 # Every coefficient takes noise, so under privacy only a few are worth sending.
 PRIVATE_DIMENSIONS = 128
@@ -24,7 +25,17 @@ class AdaptiveSeFL(Budgeted):
     coarseness_range = (0.25, 16.0)
 
     def __init__(
-        self, task: Task, dimensions: int | None, epsilon: float | None, delta: float, **plan: Any
+        self,
+        task: Task,
+        dimensions: Count | None,
+        epsilon: Annotated[
+            float, number("a number from 0.1 to 10,000", lambda own: 0.1 <= own <= 1e4)
+        ]
+        | None,
+        delta: Annotated[
+            float, number("a number from 1e-12 to 0.1", lambda own: 1e-12 <= own <= 0.1)
+        ],
+        **plan: Any,
     ) -> None:
         if epsilon:
             # A choice by a scout would tell the server about the images that were passed over.

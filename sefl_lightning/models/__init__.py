@@ -1,1 +1,1 @@
-"""Encoders, heads, fast inference and the feature cache."""
+"""Networks, their weights and their costs."""

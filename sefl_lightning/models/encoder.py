@@ -2,15 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.core.checks import whole
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.core.limits import MAX_IMAGE_SIZE
 from sefl_lightning.models.profile import Profile, profile
 from sefl_lightning.models.weights import weights_digest
+
+ImageSize = Annotated[int, whole(8, MAX_IMAGE_SIZE)]
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from sefl_lightning.atomic import atomic_write
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.models import conv_head, resnet, small
 from sefl_lightning.models.encoder import Encoder, Preprocessing
 from sefl_lightning.models.heads import UnitLength
 from sefl_lightning.models.timm_encoder import timm_encoder
 from sefl_lightning.models.weights import Weights, read_weights
+from sefl_lightning.storage.atomic import atomic_write
 
 FORMAT_VERSION = 1
 # A file only ever names one of these. It cannot have anything imported.

@@ -7,8 +7,9 @@ import torchvision
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor, nn
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.models.encoder import Encoder, Preprocessing
+from sefl_lightning.core.checks import Flag, PathKey
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.models.encoder import Encoder, ImageSize, Preprocessing
 from sefl_lightning.models.weights import read_weights
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -18,7 +19,9 @@ WEIGHTS_FILE = "model.safetensors"
 CONTRAST_FLOOR = 2.55
 
 
-def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+def resnet(
+    name: str, image_size: ImageSize, pretrained: Flag, weights: PathKey | None = None
+) -> Encoder:
     require(name in NAMES, f"There is no ResNet called {name}. For other models, use encoder=timm.")
     network = torchvision.models.get_model(name)
     network.fc = nn.Identity()
@@ -37,7 +40,7 @@ def resnet(name: str, image_size: int, pretrained: bool, weights: str | None = N
     return Encoder(nn.Sequential(layers), preprocessing, pretrained, last_block)
 
 
-def shallow(image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+def shallow(image_size: ImageSize, pretrained: Flag, weights: PathKey | None = None) -> Encoder:
     """ResNet-18's flattened layer2 maps, which keep the detail that later layers throw away."""
     whole = resnet("resnet18", image_size, pretrained, weights)
     names = [name for name, _ in whole.layers.named_children()]
@@ -55,7 +58,7 @@ class EvenContrast(nn.Module):
         return (centred / (deviation + CONTRAST_FLOOR)).to(pixels.dtype)
 
 
-def early(image_size: int, pretrained: bool, weights: str | None = None) -> Encoder:
+def early(image_size: ImageSize, pretrained: Flag, weights: PathKey | None = None) -> Encoder:
     """ResNet-18's flattened layer1 maps, without the max-pool, of images with even contrast."""
     whole = dict(resnet("resnet18", image_size, pretrained, weights).layers.named_children())
     layers: OrderedDict[str, nn.Module] = OrderedDict(contrast=EvenContrast())

@@ -2,13 +2,13 @@
 
 from torch import nn
 
-from sefl_lightning.errors import require
-from sefl_lightning.models.encoder import Encoder, Preprocessing
+from sefl_lightning.core.errors import require
+from sefl_lightning.models.encoder import Encoder, ImageSize, Preprocessing
 
 MNIST_MEAN, MNIST_DEVIATION = 0.1307, 0.3081
 
 
-def cnn(image_size: int, channels: int) -> Encoder:
+def cnn(image_size: ImageSize, channels: int) -> Encoder:
     """Two convolutions: 21,840 parameters on MNIST, head included."""
     require(image_size >= 16, "encoder=cnn needs encoder.image_size=16 or more.")
     side = ((image_size - 4) // 2 - 4) // 2
@@ -20,7 +20,7 @@ def cnn(image_size: int, channels: int) -> Encoder:
     return Encoder(layers, _preprocessing(image_size, channels))
 
 
-def mlp(image_size: int, channels: int) -> Encoder:
+def mlp(image_size: ImageSize, channels: int) -> Encoder:
     """Two hidden layers of 200."""
     layers = nn.Sequential(
         *(nn.Flatten(), nn.Linear(channels * image_size**2, 200), nn.ReLU()),
@@ -29,5 +29,5 @@ def mlp(image_size: int, channels: int) -> Encoder:
     return Encoder(layers, _preprocessing(image_size, channels))
 
 
-def _preprocessing(image_size: int, channels: int) -> Preprocessing:
+def _preprocessing(image_size: ImageSize, channels: int) -> Preprocessing:
     return Preprocessing(image_size, (MNIST_MEAN,) * channels, (MNIST_DEVIATION,) * channels)

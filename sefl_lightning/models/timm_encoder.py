@@ -5,13 +5,14 @@ from typing import Any
 
 from torch import nn
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.models.encoder import Encoder, Preprocessing
+from sefl_lightning.core.checks import Flag, PathKey
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.models.encoder import Encoder, ImageSize, Preprocessing
 from sefl_lightning.models.weights import read_weights
 
 
 def timm_encoder(
-    name: str, image_size: int, pretrained: bool, weights: str | None = None
+    name: str, image_size: ImageSize, pretrained: Flag, weights: PathKey | None = None
 ) -> Encoder:
     import timm  # Takes a second, which other encoders need not wait for.
 

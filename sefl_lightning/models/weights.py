@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 
 Weights = dict[str, Tensor]
 

@@ -1,11 +1,13 @@
 """The simulated computers and batteries, and the energy that they use."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from sefl_lightning.randomness import keyed_rng
-from sefl_lightning.stateful import Stateful
+from sefl_lightning.core.checks import FRACTION, POSITIVE, NotNegative, Positive, range_of
+from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.core.state import Stateful
 
 Range = tuple[float, float]
 
@@ -18,14 +20,14 @@ class Hardware(Stateful):
 
     vehicles: int
     seed: int
-    vehicle_tflops: Range
-    rsu_tflops: float
-    server_tflops: float
-    memory_gib: Range | None
-    battery_joules: float | None
-    charge: Range
-    capacitance: float
-    flops_a_cycle: float
+    vehicle_tflops: Annotated[Range, range_of(POSITIVE)]
+    rsu_tflops: Positive
+    server_tflops: Positive
+    memory_gib: Annotated[Range, range_of(POSITIVE)] | None
+    battery_joules: Positive | None
+    charge: Annotated[Range, range_of(FRACTION)]
+    capacitance: NotNegative
+    flops_a_cycle: Positive
 
     def __post_init__(self) -> None:
         speed, memory, charge = keyed_rng(self.seed, "hardware").random((self.vehicles, 3)).T

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sefl_lightning.stateful import Stateful
+from sefl_lightning.core.state import Stateful
 
 SERVER = -1
 """Nodes are numbered: vehicles from 0 up, the server, then roadside units from -2 down."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sefl_lightning.core.state import Stateful
 from sefl_lightning.network.channels.channel import Channel, Transmission
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.ledger import SERVER, Ledger
 from sefl_lightning.network.mobility.motion import Mobility
 from sefl_lightning.network.scene import OUT_OF_RANGE, Scene
 from sefl_lightning.network.topology import Star
-from sefl_lightning.stateful import Stateful
 
 log = logging.getLogger(__name__)
 IDLE_SECONDS = 1.0

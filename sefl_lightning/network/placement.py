@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from sefl_lightning.errors import require
-from sefl_lightning.limits import MAX_UNITS
-from sefl_lightning.tables import parse_number, read_table
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.limits import MAX_UNITS
+from sefl_lightning.storage.tables import parse_number, read_table
 
 LLOYD_STEPS = 20
 

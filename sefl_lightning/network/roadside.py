@@ -2,17 +2,36 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import (
+    Count,
+    Fraction,
+    NotNegative,
+    PathKey,
+    Positive,
+    Rule,
+    list_of,
+    number,
+    one_of,
+    whole,
+)
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.limits import MAX_UNITS
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.network.channels.channel import BYTES_A_MBIT, LIGHT_SPEED
 from sefl_lightning.network.ledger import SERVER, rsu_node
 from sefl_lightning.network.mobility.motion import Mobility
 from sefl_lightning.network.placement import read_positions, spread_over
 from sefl_lightning.network.topology import Aggregator, Star
-from sefl_lightning.randomness import keyed_rng
+
+FAILURE = Rule(
+    "[unit,first round] or [unit,first round,last round]",
+    lambda value: list_of(whole(0), 2, 3).holds(value) and value[1] <= value[-1],
+)
 
 
 @dataclass(kw_only=True)
@@ -22,23 +41,23 @@ class RoadsideUnits(Star):
     mobility: Mobility
     vehicles: int
     seed: int
-    stations: int
-    share: float | None
-    file: str | None
-    range: float
-    backhaul_mbps: float
-    cloud_delay: float
-    failures: list[list[int]]
-    failure_rate: float
-    repair_rounds: int
-    aggregator: str
-    delay_weight: float
-    max_delay: float
-    max_workload: float
-    cycles_a_client: float
-    cycles_a_second: float
-    service_rate: float
-    arrivals_a_client: float
+    stations: Annotated[int, whole(1, MAX_UNITS)]
+    share: Annotated[float, number("a number between 0 and 1", lambda value: 0 < value < 1)] | None
+    file: PathKey | None
+    range: Positive
+    backhaul_mbps: Positive
+    cloud_delay: NotNegative
+    failures: Annotated[list[list[int]], list_of(FAILURE, least=0)]
+    failure_rate: Fraction
+    repair_rounds: Count
+    aggregator: Annotated[str, one_of("cloud", "rsu")]
+    delay_weight: Fraction
+    max_delay: Positive
+    max_workload: Positive
+    cycles_a_client: NotNegative
+    cycles_a_second: Positive
+    service_rate: Positive
+    arrivals_a_client: NotNegative
 
     def __post_init__(self) -> None:
         self.aggregates_at_rsu = self.aggregator == "rsu"

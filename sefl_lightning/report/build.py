@@ -11,7 +11,6 @@ from typing import Any
 import jinja2
 import matplotlib.style
 
-from sefl_lightning.atomic import atomic_write
 from sefl_lightning.report import formats
 from sefl_lightning.report.exhibits import Exhibit, Kind, Table
 from sefl_lightning.report.figures.curves import curve_figures
@@ -24,6 +23,7 @@ from sefl_lightning.report.runs import Found
 from sefl_lightning.report.setting import settings_of
 from sefl_lightning.report.study import Study, studies_of
 from sefl_lightning.report.tables import result_tables
+from sefl_lightning.storage.atomic import atomic_write
 
 MANIFEST = ".report-files"
 
@@ -75,8 +75,8 @@ class Report:
             return entry | {"table": made}
         png, pdf = formats.as_png_and_pdf(made)
         self.files |= {f"{name}.png": png, f"{name}.pdf": pdf}
-        if exhibit.film and (film := exhibit.film())["frames"]:
-            return entry | {"film": film}
+        if exhibit.replay and (replay := exhibit.replay())["frames"]:
+            return entry | {"replay": replay}
         preview, width = formats.as_preview(png)
         return entry | {"image": base64.b64encode(preview).decode(), "width": width}
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sefl_lightning.errors import InputError, exit_with_cause, require
+from sefl_lightning.core.errors import InputError, exit_with_cause, require
 
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace

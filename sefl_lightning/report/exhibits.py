@@ -21,7 +21,7 @@ class Exhibit:
     identity: str
     """Tells it from others of its kind, in file names."""
     make: Callable[[], Figure | Table]
-    film: Callable[[], dict[str, Any]] | None = None
+    replay: Callable[[], dict[str, Any]] | None = None
     """For a map that the page can play."""
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from sefl_lightning.report.exhibits import Table
-from sefl_lightning.tables import inert
+from sefl_lightning.storage.tables import inert
 
 PRINT_DPI, PAGE_DPI = 300, 140
 LATEX = str.maketrans(

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 
 FORMAT_VERSION = 1
 SCORES = ("accuracy", "macro_f1", "macro_precision", "macro_recall")

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.errors import require
 from sefl_lightning.report.intervals import Estimate, estimate
 from sefl_lightning.report.measures import COSTS, UNITS, cost_to_reach, measure
 from sefl_lightning.report.runs import Run

@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 import torch
 
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.partition import IID
-from sefl_lightning.errors import require
 from sefl_lightning.federation.method import FederatedMethod, Task
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.federation.staleness import StragglerPolicy
-from sefl_lightning.models.hardware import has_fast_bf16
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.mobility.motion import routes
 from sefl_lightning.network.network import Network
-from sefl_lightning.randomness import keyed_rng
 from sefl_lightning.run.checks import check
 from sefl_lightning.run.settings import Config, build
+from sefl_lightning.training.devices import has_fast_bf16
 
 log = logging.getLogger(__name__)
 

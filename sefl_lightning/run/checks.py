@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from omegaconf import MISSING
 
-from sefl_lightning.errors import require
-from sefl_lightning.limits import MAX_IMAGE_SIZE, MAX_ROUNDS, MAX_UNITS, MAX_VEHICLES
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.limits import MAX_IMAGE_SIZE, MAX_ROUNDS, MAX_UNITS, MAX_VEHICLES
 
 
 class Rule(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
-from sefl_lightning.atomic import atomic_write
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.run.settings import PATHS, Config, flatten
+from sefl_lightning.storage.atomic import atomic_write
 
 FORMAT_VERSION = 1
 

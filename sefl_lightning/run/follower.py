@@ -5,8 +5,8 @@ import os
 import sys
 import threading
 
-from sefl_lightning.errors import exit_with_cause
-from sefl_lightning.startup import quick_imports
+from sefl_lightning.core.errors import exit_with_cause
+from sefl_lightning.core.startup import quick_imports
 
 with quick_imports():
     from sefl_lightning.run.job import follow

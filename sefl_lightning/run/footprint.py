@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.models.weights import size_in_bytes
-from sefl_lightning.room import require_disk, require_memory
+from sefl_lightning.storage.room import require_disk, require_memory
 
 
 def require_room(orchestrator: Orchestrator, folder: Path) -> None:

@@ -12,24 +12,24 @@ import yaml
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
+from sefl_lightning.callbacks.checkpoint import Checkpointer
+from sefl_lightning.callbacks.position_log import PositionLog
+from sefl_lightning.callbacks.recorder import Recorder
+from sefl_lightning.callbacks.scoring import Scoreboard
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.errors import require
 from sefl_lightning.federation.method import FederatedMethod
-from sefl_lightning.fingerprint import fingerprint
-from sefl_lightning.models.hardware import keep_freed_memory
 from sefl_lightning.models.model_file import SavedModel, save_model
 from sefl_lightning.models.weights import weights_digest
 from sefl_lightning.run import assembly, processes, results
-from sefl_lightning.run.checkpoint import Checkpointer
-from sefl_lightning.run.film import Film
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.footprint import require_room
 from sefl_lightning.run.lightning_setup import make_trainer
 from sefl_lightning.run.processes import Place
-from sefl_lightning.run.recorder import Recorder
-from sefl_lightning.run.scoring import Scoreboard
 from sefl_lightning.run.settings import Config, identity, in_precision
 from sefl_lightning.run.tracking import Labels, tracking
+from sefl_lightning.training.devices import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -104,14 +104,14 @@ def _train(
         # On another machine, "auto" must not change a run's precision halfway.
         config = in_precision(config, began)
     orchestrator, owners = assembly.assemble(config, data)
-    method, scoreboard, film = orchestrator.method, Scoreboard(data), Film(orchestrator)
+    method, scoreboard, positions = orchestrator.method, Scoreboard(data), PositionLog(orchestrator)
     recorder = Recorder(folder.path / "rounds.csv", orchestrator, scoreboard, started)
     checkpointer = Checkpointer(folder.checkpoint, config["checkpoint_seconds"])
     trainer = make_trainer(
         config,
         orchestrator,
         place,
-        [*callbacks, orchestrator, scoreboard, film, recorder, checkpointer],
+        [*callbacks, orchestrator, scoreboard, positions, recorder, checkpointer],
     )
     require_room(orchestrator, folder.path)
     described["environment"] = results.environment(config, method.task.device, trainer.precision)
@@ -129,7 +129,7 @@ def _train(
         result = results.summarise(config, orchestrator, scoreboard, recorder.history[-1])
         result["trained"] = weights_digest(method.model) != untrained
         _log_summary(logger, result)
-    results.write_tables(folder.path, orchestrator, scoreboard, film, owners)
+    results.write_tables(folder.path, orchestrator, scoreboard, positions, owners)
     model = _saved_model(method, described["environment"])
     save_model(folder.path / "model.safetensors", model, config["encoder"])
     result |= {"wall_seconds": round(recorder.wall_seconds, 3)} | described

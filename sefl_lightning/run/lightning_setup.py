@@ -8,10 +8,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from sefl_lightning.errors import require
+from sefl_lightning.callbacks.checkpoint import SafeCheckpointIO
+from sefl_lightning.core.errors import require
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.run.assembly import training_precision
-from sefl_lightning.run.checkpoint import SafeCheckpointIO
 from sefl_lightning.run.processes import Place, on_each_machine
 from sefl_lightning.run.settings import Config
 

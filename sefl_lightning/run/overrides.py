@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.run.checks import METHOD_KEYS, RULES
 from sefl_lightning.run.settings import COMPONENTS, PATHS, Config, flatten
 

@@ -18,9 +18,9 @@ import yaml
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from torch import distributed
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.federation import team
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.run.settings import Config
+from sefl_lightning.training import process_group
 
 # One process may wait through the whole of another's local training.
 PATIENCE = timedelta(days=7)
@@ -82,7 +82,7 @@ def joined(trainer: Config) -> Iterator[Place]:
 def in_group(place: Place) -> Iterator[None]:
     _meet(place)
     try:
-        with team.of(place.size):
+        with process_group.of(place.size):
             yield
     finally:
         distributed.destroy_process_group()
@@ -100,7 +100,7 @@ def _in_lasting_group(place: Place) -> Iterator[Place]:
         _met = True
         _meet(place)
     try:
-        with team.of(place.size):
+        with process_group.of(place.size):
             yield place
     except BaseException:
         if place.working:  # The others may be waiting for this process, and must be let go.

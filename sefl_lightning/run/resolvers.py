@@ -7,10 +7,10 @@ from pathlib import Path
 import platformdirs
 from omegaconf import DictConfig, OmegaConf
 
+from sefl_lightning.core.startup import quick_imports
 from sefl_lightning.run.checks import check
 from sefl_lightning.run.settings import in_effect, job_folder, plain
 from sefl_lightning.run.user_code import put_on_path
-from sefl_lightning.startup import quick_imports
 
 
 def config_folder(name: str) -> Path:

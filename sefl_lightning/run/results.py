@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from sefl_lightning.atomic import atomic_write
+from sefl_lightning.callbacks.position_log import PositionLog
+from sefl_lightning.callbacks.recorder import Row
+from sefl_lightning.callbacks.scoring import Scoreboard
 from sefl_lightning.federation.orchestrator import Orchestrator
-from sefl_lightning.models.hardware import inference_precision
 from sefl_lightning.network.ledger import UPLINK_FATES
-from sefl_lightning.run.film import Film
-from sefl_lightning.run.recorder import Row
-from sefl_lightning.run.scoring import Scoreboard
 from sefl_lightning.run.settings import Config
+from sefl_lightning.storage.atomic import atomic_write
+from sefl_lightning.training.devices import inference_precision
 
 Table = Mapping[str, np.ndarray]
 PACKAGES = ("sefl-lightning", "torch", "torchvision", "lightning", "numpy", "pillow")
@@ -61,7 +61,11 @@ def summarise(
 
 
 def write_tables(
-    folder: Path, orchestrator: Orchestrator, scoreboard: Scoreboard, film: Film, owners: np.ndarray
+    folder: Path,
+    orchestrator: Orchestrator,
+    scoreboard: Scoreboard,
+    positions: PositionLog,
+    owners: np.ndarray,
 ) -> None:
     data, network = orchestrator.method.task.data, orchestrator.network
     labels, train, test = data.corpus.labels, data.split.train, data.split.test
@@ -80,7 +84,7 @@ def write_tables(
     }
     if network.topology.has_backhaul or len(network.mobility.roads):
         tables["roads"] = dict(zip(("x1", "y1", "x2", "y2"), network.mobility.roads.T, strict=True))
-        tables["positions"] = film.table()
+        tables["positions"] = positions.table()
     for name, table in tables.items():
         _write_table(folder / f"{name}.csv", table)
 

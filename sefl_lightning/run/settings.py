@@ -10,8 +10,8 @@ from typing import Any, cast
 from hydra.utils import get_object
 from omegaconf import MISSING, DictConfig, OmegaConf
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.fingerprint import fingerprint
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.fingerprint import fingerprint
 
 Config = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.models.weights import load_weights, weights_of
 from sefl_lightning.run import launch
 from sefl_lightning.run.folder import RunFolder

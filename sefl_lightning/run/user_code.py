@@ -8,7 +8,7 @@ from typing import Any
 
 from hydra.utils import get_object
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.errors import require
 from sefl_lightning.run.settings import COMPONENTS, Config
 
 

@@ -49,7 +49,7 @@ def test_the_model_that_is_scored_is_the_one_that_vehicles_hold(train, monkeypat
     ended = []
     monkeypatch.setattr(Orchestrator, "on_fit_end", lambda self, *_: ended.append(self), False)
     train(f"method={method}", "codec=quantised", "codec.bits=3")
-    held = ended[0].backbone.offers[0].weights
+    held = ended[0].backhaul.offers[0].weights
     assert all(
         torch.equal(own, held[name]) for name, own in ended[0].method.model.state_dict().items()
     )

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.data.decoding import decode
 from sefl_lightning.data.files import File, visible_files
 from sefl_lightning.data.folder import ImageFolder
-from sefl_lightning.errors import InputError
 
 LEVELS = {"10": 40, "9": 80, "止まれ": 160, "café": 240}
 ORDER = ["9", "10", "café", "止まれ"]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.data import image_cache
 from sefl_lightning.data.gtsrb import GTSRB
-from sefl_lightning.errors import InputError
 
 
 @pytest.fixture

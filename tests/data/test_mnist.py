@@ -4,8 +4,8 @@ import struct
 import numpy as np
 import pytest
 
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.data.mnist import MNIST
-from sefl_lightning.errors import InputError
 
 
 def idx(array):

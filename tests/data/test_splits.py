@@ -7,7 +7,7 @@ from sefl_lightning.data.augmentation import Augmentation, augment
 from sefl_lightning.data.splits import Corpus, split_corpus
 
 ROWS = np.arange(900)
-CORPUS = Corpus(None, ROWS // 10 % 3, list("abc"), ROWS >= 800, tracks=ROWS // 10)
+CORPUS = Corpus(ROWS // 10 % 3, list("abc"), ROWS >= 800, tracks=ROWS // 10)
 
 
 @given(st.sampled_from(["official", "random", "track"]), st.floats(0, 0.9), st.integers(0, 99))

@@ -11,8 +11,8 @@ import timm
 from PIL import Image
 from safetensors.torch import save_file
 
+from sefl_lightning.cli import export, predict
 from sefl_lightning.data.drawn import DrawnSigns
-from sefl_lightning.deploy import export, predict
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from sefl_lightning.federation.batches import Job, epoch_batches
 from sefl_lightning.federation.inputs import Inputs
-from sefl_lightning.federation.local_training import LocalTrainer
-from sefl_lightning.federation.optimizer import SGD, AdamW
 from sefl_lightning.models.small import cnn, mlp
-from sefl_lightning.models.stacked import can_stack
 from sefl_lightning.models.weights import weights_of
+from sefl_lightning.training.batches import Job, epoch_batches
+from sefl_lightning.training.local_training import LocalTrainer
+from sefl_lightning.training.optimizer import SGD, AdamW
+from sefl_lightning.training.stacked import can_stack
 
 SIZES, BATCH, EPOCHS, LR = (37, 5, 1, 60, 16), 16, 2, 0.02
 

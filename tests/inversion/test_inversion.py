@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 from sklearn.linear_model import RidgeCV
 
-from sefl_lightning.inversion import attack, cli
+from sefl_lightning.cli import invert as cli
+from sefl_lightning.inversion import attack
 
 ADAPTIVE = (
     *("method=sefl_adaptive", "encoder=early", "encoder.pretrained=false", "budget_mib=1"),

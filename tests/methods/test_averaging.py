@@ -6,11 +6,11 @@ import torch
 import torchvision
 from torch import nn
 
-from sefl_lightning.federation.batches import epoch_batches
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.methods.averaging import Averaging
 from sefl_lightning.models.weights import weights_of
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.training.batches import epoch_batches
 
 RESNET = (
     "encoder=resnet18",

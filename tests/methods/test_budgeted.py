@@ -57,7 +57,7 @@ def test_the_server_holds_just_the_bytes_that_counted_and_vehicles_the_scored_he
     own, data = built[0].method, built[0].method.task.data
     assert len(own.inbox.payloads) + len(own.inbox.labels) == run.result["uplink_bytes"]
     assert sorted(own.inbox.labels.tolist()) == sorted(data.corpus.labels[own.arrived.rows()])
-    (payload,) = built[0].backbone.offers[0].weights.values()
+    (payload,) = built[0].backhaul.offers[0].weights.values()
     assert {int(row["bytes"]) for row in run.messages(round=10, kind="model")} == {len(payload)}
     saved = load_model(run.folder).classifier
     pixels = torch.from_numpy(data.corpus.images.batch(data.split.test, 40))

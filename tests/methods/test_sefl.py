@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from sefl_lightning.federation.batches import epoch_batches
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.training.batches import epoch_batches
 
 ROW_BYTES = 50 * 4 + 4
 HEAVY_LOSS = (

@@ -11,10 +11,10 @@ from sefl_lightning.data.drawn import DrawnSigns
 from sefl_lightning.data.images import Images
 from sefl_lightning.data.splits import Corpus
 from sefl_lightning.federation.inputs import Features
-from sefl_lightning.federation.local_training import LocalTrainer
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.methods.averaging import Averaging
 from sefl_lightning.run import job
+from sefl_lightning.training.local_training import LocalTrainer
 
 MIB, GIB = 2**20, 2**30
 

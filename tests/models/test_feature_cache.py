@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sefl_lightning.errors import InputError
-from sefl_lightning.models.feature_cache import FeatureTable
+from sefl_lightning.core.errors import InputError
+from sefl_lightning.storage.feature_cache import FeatureTable
 
 EXPECTED = np.arange(100, dtype=np.float32)[:, None].repeat(3000, axis=1)
 FILL = """
 import os, pathlib, sys, time, numpy as np
-from sefl_lightning.models.feature_cache import FeatureTable
+from sefl_lightning.storage.feature_cache import FeatureTable
 
 def compute(rows):
     if rows[0] >= int(sys.argv[2]):

@@ -5,11 +5,11 @@ import torchvision
 from safetensors.torch import save_file
 from torch import nn
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.models import resnet as resnets
-from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.profile import profile
 from sefl_lightning.models.small import cnn
+from sefl_lightning.training.inference import FrozenEncoder
 
 CPU = torch.device("cpu")
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 48, 48, 3), dtype=np.uint8)

@@ -4,13 +4,13 @@ import torch
 from PIL import Image
 from torch import nn
 
+from sefl_lightning.cli.export import export
+from sefl_lightning.cli.predict import predict
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.data.drawn import DrawnSigns
-from sefl_lightning.deploy.export import export
-from sefl_lightning.deploy.predict import predict
-from sefl_lightning.errors import InputError
 from sefl_lightning.models.encoder import Encoder
-from sefl_lightning.models.inference import FrozenEncoder
 from sefl_lightning.models.small import cnn
+from sefl_lightning.training.inference import FrozenEncoder
 
 CPU = torch.device("cpu")
 needs_vnni = pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs AVX-512 VNNI")

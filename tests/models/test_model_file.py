@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.models.model_file import Classifier, SavedModel, load_model, save_model
 from sefl_lightning.models.small import mlp
 

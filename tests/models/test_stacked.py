@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.func import functional_call
 
-from sefl_lightning.models import small_products, stacked
-from sefl_lightning.models.pooled.forward import forward_kernel
-from sefl_lightning.models.stacked import Stacked
+from sefl_lightning.training import small_products, stacked
+from sefl_lightning.training.pooled.forward import forward_kernel
+from sefl_lightning.training.stacked import Stacked
 
 
 @pytest.fixture(autouse=True)

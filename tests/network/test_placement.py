@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 from scipy.spatial.distance import pdist
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.network.placement import read_positions
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.network.ledger import SERVER, node_name
 
 # A model of 1.25 MB takes 0.1 s on the backhaul, and light takes 1 ms to the next unit.

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sefl_lightning.report.cli import main
+from sefl_lightning.cli.report import main
 
 AWKWARD = "=SUM(1)</script><b>$\\x_{%&$"
 
@@ -37,7 +37,7 @@ def test_command_keeps_text_as_text_and_needs_no_torch(add_run, runs, tmp_path):
     (runs / "<i>half").mkdir()
     (runs / "<i>half" / "run.json").write_text("{}")
     script = (
-        "import sys; from sefl_lightning.report.cli import main; main(); "
+        "import sys; from sefl_lightning.cli.report import main; main(); "
         "assert not {'torch', 'lightning', 'sefl_lightning.run'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", script, runs, "--limit", "1"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from scipy import stats
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.report.frames import load_runs
 
 

@@ -64,7 +64,7 @@ def test_a_run_that_goes_wrong_gives_no_result(refusal, tmp_path, overrides, cau
 @pytest.mark.parametrize("argument", ["--help", "channel.threshold=-1", "nonsense=1"])
 def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument):
     script = (
-        "import sys; sys.modules['torch'] = None; from sefl_lightning.run.cli import main; main()"
+        "import sys; sys.modules['torch'] = None; from sefl_lightning.cli.train import main; main()"
     )
     done = subprocess.run(
         [sys.executable, "-c", script, argument], cwd=tmp_path, capture_output=True, text=True

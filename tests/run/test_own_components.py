@@ -14,7 +14,8 @@ COMPONENTS = """
 from dataclasses import dataclass
 import numpy as np
 from sefl_lightning.federation.selection import Random
-from sefl_lightning.network.channels.channel import Channel, Links
+from sefl_lightning.network.channels.channel import Channel
+from sefl_lightning.network.channels.channel import Links
 
 class ByLabel:
     def __call__(self, labels, vehicles, rng):

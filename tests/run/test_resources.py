@@ -9,8 +9,8 @@ import psutil
 import pytest
 import torch
 
-from sefl_lightning import mapped
-from sefl_lightning.models.scratch import ScratchMaps
+from sefl_lightning.storage import mapped
+from sefl_lightning.storage.scratch import ScratchMaps
 
 
 def test_a_run_that_cannot_fit_says_so_before_it_starts(refusal, monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from sefl_lightning.federation.orchestrator import Orchestrator
-from sefl_lightning.models import hardware
+from sefl_lightning.training import devices
 
 HARD = (
     "channel=vehicular",
@@ -35,7 +35,7 @@ COMMAND = (
 )
 KILLED_WHILE_SAVING = """
 import os, pathlib
-from sefl_lightning.run.cli import main
+from sefl_lightning.cli.train import main
 
 saves, fsync = [], os.fsync
 def die_in_the_third_save(descriptor):
@@ -185,8 +185,8 @@ def test_a_checkpoint_that_is_corrupt_or_would_run_code_is_refused(sefl_train, b
 
 
 def test_a_run_keeps_its_precision_on_another_machine(train, sefl_train, break_off, monkeypatch):
-    monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: False)
+    monkeypatch.setattr(devices, "has_fast_bf16", lambda _: False)
     unbroken, folder = train(*HARD), break_off(*HARD)
-    monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: True)
+    monkeypatch.setattr(devices, "has_fast_bf16", lambda _: True)
     sefl_train(f"resume={folder}")
     assert type(unbroken)(folder).contents() == unbroken.contents()

@@ -104,7 +104,7 @@ def test_every_sweep_file_makes_distinct_valid_jobs(sefl_train, monkeypatch, pat
     monkeypatch.setattr(
         job, "run_job", lambda config, folder, *_, **__: jobs.update({folder.path: config})
     )
-    monkeypatch.setattr("sefl_lightning.run.cli.closing_summary", lambda *_: "")
+    monkeypatch.setattr("sefl_lightning.cli.train.closing_summary", lambda *_: "")
     sefl_train(f"sweep={path.stem}", *(f"{key}={','.join(values)}" for key, values in ends.items()))
     assert len(jobs) == 2 ** sum(len(values) - 1 for values in ends.values())
     for folder, config in jobs.items():

@@ -4,13 +4,15 @@ import copy
 import math
 from abc import abstractmethod
 from functools import cached_property, partial
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.batching import in_batches
-from sefl_lightning.federation.batches import Job
+from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.checks import Count, Positive, whole
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Exposure, FederatedMethod, Task
 from sefl_lightning.methods.budgeted import shipping
@@ -22,7 +24,7 @@ from sefl_lightning.models.conv_head import conv_head
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.profile import FLOAT_BYTES, profile
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.training.batches import Job
 
 WARM_UP, SMOOTHING = 0.15, 0.1
 SCOUT_EPOCH_SHARE = 0.25
@@ -44,13 +46,13 @@ class Budgeted(FederatedMethod):
     def __init__(
         self,
         task: Task,
-        channels: int,
-        sample_bytes: float,
-        width: int,
-        scouts: int,
-        scout_width: int,
-        server_epochs: int,
-        dimensions: int | None = None,
+        channels: Annotated[int, whole(1, 256)],
+        sample_bytes: Positive,
+        width: Annotated[int, whole(1, 1024)],
+        scouts: Annotated[int, whole(0, 1000)],
+        scout_width: Annotated[int, whole(1, 1024)],
+        server_epochs: Count,
+        dimensions: Count | None = None,
     ) -> None:
         onboard = ProjectedEncoder(task, channels, dimensions)
         head = partial(conv_head, onboard.maps.shape[0], classes=task.classes)

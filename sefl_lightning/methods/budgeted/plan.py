@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.federation.messages import Visit
 from sefl_lightning.federation.method import Task
 from sefl_lightning.models.weights import weights_of

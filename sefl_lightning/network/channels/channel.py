@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
+from sefl_lightning.core.checks import Decibels, Positive, one_of
 from sefl_lightning.network.scene import Scene
 
 BYTES_A_MBIT = 1e6 / 8
@@ -34,11 +36,11 @@ class Transmission:
 class Channel(ABC):
     vehicles: int
     seed: int
-    threshold: float | None = None
+    threshold: Positive | None = None
     """Seconds that an upload may take and still count in its round. None waits for all."""
-    deadline: str = "total"
+    deadline: Annotated[str, one_of("latency", "total")] = "total"
     """What is held against the threshold: `latency` alone, or the `total` with the transfer."""
-    power_dbm: float = 23.0
+    power_dbm: Decibels = 23.0
 
     @abstractmethod
     def links(self, scene: Scene, cohort: np.ndarray) -> Links: ...

@@ -1,10 +1,13 @@
 """A physical vehicle-to-infrastructure link, after 3GPP TR 36.885."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import Decibels, NotNegative, Positive, whole
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.network.channels.channel import (
     LIGHT_SPEED,
     Channel,
@@ -13,7 +16,6 @@ from sefl_lightning.network.channels.channel import (
     count_attempts,
 )
 from sefl_lightning.network.scene import Scene
-from sefl_lightning.randomness import keyed_rng
 
 THERMAL_NOISE_DBM_A_HZ = -174.0
 NEAREST_METRES = 10.0
@@ -23,13 +25,13 @@ THRESHOLD_BITS_A_HZ = 2.0
 
 @dataclass(kw_only=True)
 class Radio(Channel):
-    bandwidth_mhz: float
-    antenna_gain_db: float
-    noise_figure_db: float
-    shadowing_db: float
-    shadowing_metres: float
-    snr_floor_db: float
-    retries: int
+    bandwidth_mhz: Positive
+    antenna_gain_db: Decibels
+    noise_figure_db: Decibels
+    shadowing_db: NotNegative
+    shadowing_metres: Positive
+    snr_floor_db: Decibels
+    retries: Annotated[int, whole(0, 100)]
 
     def __post_init__(self) -> None:
         require(

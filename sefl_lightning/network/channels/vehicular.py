@@ -1,10 +1,13 @@
 """SeFL's channel: Eq. 6-10 and 12 of Luo, Mao, Xiong and Anjum (2026)."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import Fraction, NotNegative, Positive, whole
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.network.channels.channel import (
     BYTES_A_MBIT,
     Channel,
@@ -13,24 +16,23 @@ from sefl_lightning.network.channels.channel import (
     count_attempts,
 )
 from sefl_lightning.network.scene import Scene
-from sefl_lightning.randomness import keyed_rng
 
 
 @dataclass(kw_only=True)
 class Vehicular(Channel):
-    level_mbps: list[float]
-    level_delay: list[float]
-    level_loss: list[float]
-    radius: float
-    distance_delay: float
-    speed_limit: float
-    speed_factor_limit: float
-    jitter: float
-    delay_scale: float
-    congestion: float
-    reliability: float
-    retry_decay: float
-    retries: int
+    level_mbps: list[Positive]
+    level_delay: list[NotNegative]
+    level_loss: list[Fraction]
+    radius: Positive
+    distance_delay: NotNegative
+    speed_limit: Positive
+    speed_factor_limit: NotNegative
+    jitter: NotNegative
+    delay_scale: NotNegative
+    congestion: Positive
+    reliability: Fraction
+    retry_decay: Fraction
+    retries: Annotated[int, whole(0, 100)]
 
     def __post_init__(self) -> None:
         require(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from sefl_lightning.core.checks import NotNegative, Positive, Whole
 from sefl_lightning.network.channels.channel import BYTES_A_MBIT, LIGHT_SPEED, Channel, Links
 from sefl_lightning.network.scene import Scene
 
@@ -22,9 +23,9 @@ MAX_BEACON_SHARE = 0.9
 class Wave(Channel):
     """Collided frames are sent again, which costs rate. No upload is lost on the air."""
 
-    mbps: float
-    beacon_bytes: int
-    beacon_hz: float
+    mbps: Positive
+    beacon_bytes: Whole
+    beacon_hz: NotNegative
 
     def peak_rate(self, vehicles: np.ndarray) -> np.ndarray:
         return np.full(len(vehicles), self._rate)

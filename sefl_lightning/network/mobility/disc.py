@@ -1,9 +1,12 @@
 """SeFL's scenario: vehicles scattered over a disc around the origin."""
 
+from typing import Annotated
+
 import numpy as np
 
+from sefl_lightning.core.checks import NOT_NEGATIVE, Positive, range_of
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.network.mobility.motion import Motion
-from sefl_lightning.randomness import keyed_rng
 
 
 class Redrawn:
@@ -11,7 +14,13 @@ class Redrawn:
 
     last_second = np.inf
 
-    def __init__(self, vehicles: int, seed: int, radius: float, speed: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        vehicles: int,
+        seed: int,
+        radius: Positive,
+        speed: Annotated[tuple[float, float], range_of(NOT_NEGATIVE)],
+    ) -> None:
         self._vehicles, self._seed, self._radius, self._speed = vehicles, seed, radius, speed
         self.roads = np.empty((0, 4))
         self.road_km: float | None = None

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
-from sefl_lightning.errors import InputError, require
-from sefl_lightning.tables import stream_table
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.storage.tables import stream_table
 
 Cell = str | float
 Record = tuple[Cell, str, Cell, Cell, Cell | None]

@@ -1,11 +1,14 @@
 """A square city of two-way streets. Vehicles do not see each other: no queues, no lights."""
 
+from typing import Annotated
+
 import numpy as np
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import NOT_NEGATIVE, Positive, range_of
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.network.mobility.motion import Motion
 from sefl_lightning.network.mobility.recurrence import Recurrence
-from sefl_lightning.randomness import keyed_rng
 
 HEADINGS = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]], np.int16)
 LANE_OFFSET = 1.6
@@ -21,10 +24,10 @@ class Grid:
         self,
         vehicles: int,
         seed: int,
-        side: float,
-        block: float,
-        speed: tuple[float, float],
-        acceleration: float,
+        side: Positive,
+        block: Positive,
+        speed: Annotated[tuple[float, float], range_of(NOT_NEGATIVE)],
+        acceleration: Positive,
     ) -> None:
         self._blocks = round(side / block)
         require(

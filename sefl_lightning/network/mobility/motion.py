@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.errors import require
 
 ROUTE_MOMENTS = 60
 

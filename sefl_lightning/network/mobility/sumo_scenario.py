@@ -10,8 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-from sefl_lightning.errors import InputError, exit_with_cause, require
-from sefl_lightning.randomness import keyed_rng
+from sefl_lightning.core.errors import InputError, exit_with_cause, require
+from sefl_lightning.core.randomness import keyed_rng
 
 SLOWEST, FASTEST = 10.0, 15.0
 CAR = {"id": "car", "length": "2.5", "accel": "2.1", "maxSpeed": str(FASTEST)}

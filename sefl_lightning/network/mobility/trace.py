@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sefl_lightning.errors import require
+from sefl_lightning.core.checks import PathKey
+from sefl_lightning.core.errors import require
 from sefl_lightning.network.mobility.motion import Motion
 from sefl_lightning.network.mobility.tracks import read_tracks
 
@@ -18,7 +19,7 @@ CELL_METRES = 50.0
 class Trace:
     """Between two records in a row a vehicle drives straight. In a gap it is off the map."""
 
-    def __init__(self, trace: str | None, vehicles: int) -> None:
+    def __init__(self, trace: PathKey | None, vehicles: int) -> None:
         require(
             trace is not None,
             "mobility=sumo needs a trace. Set mobility.trace=FILE; sefl-sumo makes one.",

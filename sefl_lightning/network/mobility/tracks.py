@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sefl_lightning.errors import InputError, require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.network.mobility.fcd import Cell, read_records
-from sefl_lightning.tables import parse_number
+from sefl_lightning.storage.tables import parse_number
 
 log = logging.getLogger(__name__)
 # SUMO's --human-readable-time writes [day:]hour:minute:second.

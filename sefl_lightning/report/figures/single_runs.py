@@ -17,8 +17,8 @@ from matplotlib.ticker import MaxNLocator
 
 from sefl_lightning.report.exhibits import Exhibit, Kind
 from sefl_lightning.report.figures import style
-from sefl_lightning.report.film import STATES, Film
 from sefl_lightning.report.measures import confusion_shares
+from sefl_lightning.report.replay import STATES, Replay
 from sefl_lightning.report.runs import FATES, Run
 from sefl_lightning.report.setting import Setting, grouped
 from sefl_lightning.report.study import Study
@@ -37,8 +37,8 @@ def single_run_figures(study: Study) -> list[Kind]:
     def exhibit(setting: Setting, run: Run, draw: Callable[[Run, str], Figure]) -> Exhibit:
         caption = f"{study.variant(setting)}, {study.conditions(setting)}, seed={run.seed}"
         identity = f"{run.result['config_hash']} {run.seed}"
-        film = (lambda: Film(run).for_the_page()) if draw is _map else None
-        return Exhibit(caption, identity, partial(draw, run, caption), film)
+        replay = (lambda: Replay(run).for_the_page()) if draw is _map else None
+        return Exhibit(caption, identity, partial(draw, run, caption), replay)
 
     def exhibits(
         settings: Iterable[Setting],
@@ -162,17 +162,17 @@ def _timeline(run: Run, caption: str) -> Figure:
 
 
 def _map(run: Run, caption: str) -> Figure:
-    film = Film(run)
+    replay = Replay(run)
     figure, axes = _one_panel(5.6, 6.2)
     axes.add_collection(
-        LineCollection(list(film.roads.reshape(-1, 2, 2)), colors="#dddddd", zorder=0)
+        LineCollection(list(replay.roads.reshape(-1, 2, 2)), colors="#dddddd", zorder=0)
     )
     legend: dict[str, Artist] = {}
-    for frame in film.frames[-1:]:
-        down = np.isin(np.arange(len(film.stations)), frame.down)
-        for x, y, reach in film.stations[~down & np.isfinite(film.stations[:, 2])]:
+    for frame in replay.frames[-1:]:
+        down = np.isin(np.arange(len(replay.stations)), frame.down)
+        for x, y, reach in replay.stations[~down & np.isfinite(replay.stations[:, 2])]:
             axes.add_patch(Circle((x, y), reach, color=style.SKY, alpha=0.2, linewidth=0))
-        stations = film.stations[:, :2]
+        stations = replay.stations[:, :2]
         chosen = [frame.aggregator == f"rsu-{number}" for number in range(len(stations))]
         for name, points, size, colour, marker in (
             (STATES[0], frame.positions[frame.states == 0], 5, "#999999", "o"),
@@ -186,7 +186,7 @@ def _map(run: Run, caption: str) -> Figure:
                 legend[name] = axes.scatter(points[:, 0], points[:, 1], size, colour, marker=marker)
         aggregator = f", aggregator {frame.aggregator}" if frame.aggregator else ""
         axes.set_title(f"Round {frame.round}{aggregator}")
-    (left, bottom), side = film.corner, film.side
+    (left, bottom), side = replay.corner, replay.side
     axes.set(xlim=(left, left + side), ylim=(bottom, bottom + side), aspect="equal")
     axes.set(xlabel="x (m)", ylabel="y (m)")
     return style.finish(figure, legend, caption)

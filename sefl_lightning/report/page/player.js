@@ -4,11 +4,11 @@ const FRAME_MILLISECONDS = 150;
 const VEHICLE_BYTES = 5;
 const VEHICLE_LOOKS = [["#999999", 3], ["#0072B2", 4], ["#D55E00", 8]];
 
-function drawFrame(canvas, film, frame) {
+function drawFrame(canvas, replay, frame) {
   const pen = canvas.getContext("2d");
   const size = canvas.width;
-  const scale = size / film.side;
-  const place = (x, y) => [(x - film.corner[0]) * scale, size - (y - film.corner[1]) * scale];
+  const scale = size / replay.side;
+  const place = (x, y) => [(x - replay.corner[0]) * scale, size - (y - replay.corner[1]) * scale];
   const disc = (x, y, radius, colour) => {
     pen.fillStyle = colour;
     pen.beginPath();
@@ -23,12 +23,12 @@ function drawFrame(canvas, film, frame) {
   pen.clearRect(0, 0, size, size);
   Object.assign(pen, { strokeStyle: "#dddddd", lineWidth: 3, textAlign: "center", textBaseline: "middle" });
   pen.beginPath();
-  for (const [x1, y1, x2, y2] of film.roads) {
+  for (const [x1, y1, x2, y2] of replay.roads) {
     pen.moveTo(...place(x1, y1));
     pen.lineTo(...place(x2, y2));
   }
   pen.stroke();
-  film.stations.forEach(([x, y, reach], number) => {
+  replay.stations.forEach(([x, y, reach], number) => {
     if (reach && !frame.down.includes(number)) disc(...place(x, y), reach * scale, "#56B4E933");
   });
   const packed = new DataView(Uint8Array.from(atob(frame.vehicles), (c) => c.charCodeAt(0)).buffer);
@@ -39,7 +39,7 @@ function drawFrame(canvas, film, frame) {
       disc(x, size - y, radius, colour);
     }
   });
-  film.stations.forEach(([x, y], number) => {
+  replay.stations.forEach(([x, y], number) => {
     if (frame.aggregator === `rsu-${number}`) sign("★", place(x, y), 64, "#E69F00");
     const down = frame.down.includes(number);
     sign(down ? "×" : "▲", place(x, y), down ? 44 : 20, "#333333");
@@ -57,14 +57,14 @@ function describe(frame) {
 for (const player of document.querySelectorAll(".player")) {
   const [data, canvas, button, slider, status] = ["script", "canvas", "button", "input", "output"]
     .map((tag) => player.querySelector(tag));
-  const film = JSON.parse(data.textContent);
-  const last = film.frames.length - 1;
+  const replay = JSON.parse(data.textContent);
+  const last = replay.frames.length - 1;
   let timer = null;
 
   const show = (number) => {
     slider.value = number;
-    drawFrame(canvas, film, film.frames[number]);
-    status.textContent = describe(film.frames[number]);
+    drawFrame(canvas, replay, replay.frames[number]);
+    status.textContent = describe(replay.frames[number]);
   };
   const pause = () => {
     clearInterval(timer);

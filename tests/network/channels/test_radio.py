@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 from scipy.integrate import quad
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 
 FLEET = 20_000
 # 23 dBm + 11 dBi - 128.1 dB, over noise of -174 dBm/Hz + 70 dBHz + 5 dB.

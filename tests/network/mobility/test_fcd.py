@@ -6,7 +6,7 @@ import pandas
 import pytest
 from pytest import approx
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.network.mobility.trace import Trace
 
 XML = """<?xml version="1.0" encoding="UTF-8"?>

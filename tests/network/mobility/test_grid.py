@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 
 FLEET, STEP, MOMENTS = 40, 0.25, 8000
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from sefl_lightning.errors import InputError
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.network.mobility.motion import routes
 
 

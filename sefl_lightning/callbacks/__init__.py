@@ -1,0 +1,1 @@
+"""Lightning callbacks that score, record and save a run."""

@@ -1,0 +1,1 @@
+"""Errors, keyed randomness, state and limits, which every other layer uses."""

@@ -1,0 +1,235 @@
+"""Digests of source code, ours and the user's, so that no result outlives an edit.
+
+A digest covers a module and all that it imports, but for installed libraries. Comments, docstrings
+and layout do not count.
+"""
+
+import ast
+import inspect
+import json
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from sefl_lightning.core.fingerprint import fingerprint
+
+PACKAGE = "sefl_lightning"
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    stamp: tuple[int, int]
+    digest: str
+    imports: frozenset[str]
+
+
+_sources: dict[str, Source] = {}
+"""As each module was when first seen, which is the version that this process runs."""
+
+
+def source_digest(*things: Any) -> str:
+    return fingerprint(digests_behind(*things))
+
+
+def digests_behind(*things: Any) -> dict[str, str]:
+    """By module, for these classes, functions, modules or names of modules."""
+    digests: dict[str, str] = {}
+    waiting = [_module_name(thing) for thing in things]
+    for thing in things:
+        if _module_name(thing) == "__main__" and not isinstance(thing, str):
+            waiting += _read_live(thing, digests)
+    seen = {"__main__", ""}
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        if source := _source(name):
+            digests[name] = source.digest
+            waiting += [*source.imports, *_imported_at_run_time(name)]
+    return digests
+
+
+def is_ours(thing: Any) -> bool:
+    return _module_name(thing).partition(".")[0] == PACKAGE
+
+
+def is_users(thing: Any) -> bool:
+    """Defined neither here nor in an installed library."""
+    name = _module_name(thing)
+    return name == "__main__" or (not is_ours(name) and _source(name) is not None)
+
+
+def forget_edited_modules() -> None:
+    """If a user's file has changed since it was imported, all of theirs are imported afresh."""
+    theirs = {name: source for name, source in _sources.items() if not is_ours(name)}
+    if any(_stamp(source.path) != source.stamp for source in theirs.values()):
+        forget_modules(list(theirs))
+
+
+def forget_modules(names: list[str]) -> None:
+    for name in names:
+        _sources.pop(name, None)
+        # Python takes its compiled copy for current if the second and the size are the same.
+        if compiled := getattr(sys.modules.pop(name, None), "__cached__", None):
+            Path(compiled).unlink(missing_ok=True)
+
+
+def _module_name(thing: Any) -> str:
+    if isinstance(thing, str):
+        return thing
+    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "")
+    return name if isinstance(name, str) else ""
+
+
+def _source(name: str) -> Source | None:
+    if name not in _sources and (path := _file(name)):
+        stamp = _stamp_when_imported(name) or _stamp(path)
+        try:
+            tree = ast.parse(path.read_bytes())
+        except SyntaxError:  # It fails by itself, if it is ever imported.
+            return None
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+        imports = frozenset(_imports(tree, package))
+        _sources[name] = Source(path, stamp, fingerprint(_meaning(tree)), imports)
+    return _sources.get(name)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else (0, 0)
+
+
+def _stamp_when_imported(name: str) -> tuple[int, int] | None:
+    """If the module's compiled copy shows that the file was edited after its import."""
+    module = sys.modules.get(name)
+    compiled = Path(getattr(module, "__cached__", None) or "")
+    if module and module.__file__ and compiled.is_file() and not sys.dont_write_bytecode:
+        header, now = compiled.read_bytes()[:16], Path(module.__file__).stat()
+        flags, second, size = (int.from_bytes(header[at : at + 4], "little") for at in (4, 8, 12))
+        if not flags and (second, size) != (int(now.st_mtime), now.st_size):
+            return second, size
+    return None
+
+
+def _file(name: str) -> Path | None:
+    """Found without importing anything."""
+    top, *below = name.split(".")
+    if not top or top in sys.stdlib_module_names:
+        return None
+    try:
+        spec = find_spec(top)
+    except ValueError:  # A module that was made in memory.
+        return None
+    if spec is None:
+        return None
+    candidates = [
+        candidate
+        for folder in spec.submodule_search_locations or ()
+        for stem in [Path(folder, *below)]
+        for candidate in (stem / "__init__.py", *([stem.with_suffix(".py")] if below else []))
+    ]
+    if not below and spec.origin and spec.origin.endswith(".py"):
+        candidates = [Path(spec.origin)]
+    path = next(filter(Path.is_file, candidates), None)
+    if path and LIBRARY_FOLDERS & set(path.parts) and top not in {PACKAGE, *_installed_by_hand()}:
+        return None
+    return path
+
+
+@cache
+def _installed_by_hand() -> set[str]:
+    """Packages that came from a folder or a repository. They can change under one version."""
+    names = set()
+    for origin in Path(sysconfig.get_path("purelib")).glob("*.dist-info/direct_url.json"):
+        record = origin.with_name("RECORD")
+        if "archive_info" not in json.loads(origin.read_bytes()) and record.is_file():
+            files = (line.partition(",")[0] for line in record.read_text("utf-8").splitlines())
+            names |= {file.partition("/")[0].removesuffix(".py") for file in files}
+    return names
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # A relative import, tried from outside a package.
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and _names_an_import(node.func):
+            yield from (str(own.value) for own in node.args[:1] if isinstance(own, ast.Constant))
+
+
+def _names_an_import(function: ast.expr) -> bool:
+    return getattr(function, "attr", getattr(function, "id", "")) in ("import_module", "__import__")
+
+
+def _imported_at_run_time(name: str) -> list[str]:
+    """What a user's module holds, by whatever means it got it."""
+    if is_ours(name) or name not in sys.modules:
+        return []
+    held = vars(sys.modules[name]).values()
+    return [_module_name(own) for own in held if isinstance(own, ModuleType | type | FunctionType)]
+
+
+def _meaning(node: Any) -> Any:
+    """The same in every release of Python, which adds only fields that start out empty."""
+    if isinstance(node, list):
+        return [_meaning(own) for own in node if not _is_docstring(own)]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = [(key, own) for key, own in ast.iter_fields(node) if own is not None and own != []]
+    return [type(node).__name__, *([key, _meaning(own)] for key, own in fields)]
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _read_live(thing: Any, digests: dict[str, str]) -> list[str]:
+    """Digests what was typed into a script or notebook, and returns the modules that it uses."""
+    if _module_name(thing) != "__main__" or not isinstance(thing, type | FunctionType):
+        return [_module_name(thing)]
+    key = f"__main__.{thing.__qualname__}"
+    if key in digests:
+        return []
+    digests[key] = ""
+    members = vars(thing) if isinstance(thing, type) else {"function": thing}
+    parts, used, modules = [], [*getattr(thing, "__bases__", ())], []
+    for name, member in members.items():
+        function = inspect.unwrap(getattr(member, "fget", member))
+        if isinstance(function, FunctionType):
+            for code in code_objects(function.__code__):
+                known = [function.__globals__.get(own) for own in code.co_names]
+                values = [*code.co_consts, *known, *(function.__defaults__ or ())]
+                parts.append([name, code.co_code.hex(), code.co_names, *map(_literal, values)])
+                used += known
+                modules += code.co_names  # In case it imports them itself.
+        elif not name.startswith("__"):
+            parts.append([name, _literal(member)])
+    digests[key] = fingerprint(parts)
+    return modules + [module for own in used for module in _read_live(own, digests)]
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """With those of the functions and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from code_objects(constant)
+
+
+def _literal(value: Any) -> Any:
+    """Constants only: a list or a dict may be something that the run fills."""
+    if isinstance(value, tuple):
+        return [_literal(own) for own in value]
+    return repr(value) if isinstance(value, int | float | str | bytes) else None

@@ -1,0 +1,86 @@
+"""A run's map, frame by frame: roads, stations, vehicles and the aggregator."""
+
+import base64
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sefl_lightning.report.runs import Run
+
+STATES = ("Out of range", "In range", "Selected")
+GRID = 2**16 - 1
+
+
+@dataclass
+class Frame:
+    round: int
+    seconds: float
+    positions: np.ndarray
+    states: np.ndarray
+    """Indices into STATES."""
+    down: list[int]
+    aggregator: str | None
+    """The latest, since only global rounds choose one."""
+    chosen_in: int | None
+
+
+class Replay:
+    def __init__(self, run: Run) -> None:
+        self.roads = run.table("roads")[["x1", "y1", "x2", "y2"]].to_numpy()
+        self.stations = run.table("stations")[["x", "y", "range"]].to_numpy()
+        positions = run.table("positions")
+        positions = positions[positions["round"] <= run.result["rounds"]]
+        self.frames = [_frame(run, rows) for _, rows in positions.groupby("round")]
+        reach = np.nan_to_num(self.stations[:, 2:], posinf=0)
+        centres = self.stations[:, :2]
+        points = np.vstack(
+            [self.roads.reshape(-1, 2), centres - reach, centres + reach, positions[["x", "y"]]]
+        )
+        self.side = 1.04 * max(float(np.ptp(points, axis=0).max()), 1)
+        self.corner = (points.min(axis=0) + points.max(axis=0) - self.side) / 2
+
+    def for_the_page(self) -> dict[str, Any]:
+        """Vehicles are packed, as five bytes each, to keep the page small."""
+        return {
+            "corner": self.corner.tolist(),
+            "side": self.side,
+            "roads": self.roads.round().tolist(),
+            "stations": [
+                [x, y, reach if np.isfinite(reach) else None]
+                for x, y, reach in self.stations.tolist()
+            ],
+            "frames": [
+                {
+                    "round": frame.round,
+                    "seconds": round(frame.seconds, 1),
+                    "vehicles": self._packed(frame),
+                    "down": frame.down,
+                    "aggregator": frame.aggregator,
+                    "chosenIn": frame.chosen_in,
+                }
+                for frame in self.frames
+            ],
+        }
+
+    def _packed(self, frame: Frame) -> str:
+        records = np.zeros(len(frame.states), [("place", "<u2", 2), ("state", "u1")])
+        records["place"] = ((frame.positions - self.corner) / self.side * GRID).round()
+        records["state"] = frame.states
+        return base64.b64encode(records.tobytes()).decode()
+
+
+def _frame(run: Run, vehicles: pd.DataFrame) -> Frame:
+    so_far = run.rounds.iloc[: vehicles["round"].iloc[0]]
+    now, latest = so_far.iloc[-1], so_far["aggregator"].last_valid_index()
+    down = now["stations_down"]
+    return Frame(
+        round=int(now["round"]),
+        seconds=float(now["simulated_seconds"]),
+        positions=vehicles[["x", "y"]].to_numpy(),
+        states=np.where(vehicles["selected"], 2, vehicles["station"] >= 0),
+        down=[] if pd.isna(down) else [int(station) for station in down.split()],
+        aggregator=None if latest is None else so_far["aggregator"][latest],
+        chosen_in=None if latest is None else int(so_far["round"][latest]),
+    )

@@ -1,0 +1,1 @@
+"""Files on disk: written whole, mapped, read as tables, or cached."""

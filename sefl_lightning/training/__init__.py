@@ -1,0 +1,1 @@
+"""The local training loop, and what makes it and frozen encoders fast."""
