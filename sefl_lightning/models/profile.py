@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
+
+from sefl_lightning.models.flops import count_flops
 
 FLOAT_BYTES = 4
 
@@ -38,11 +39,7 @@ def profile(model: nn.Module, input_shape: tuple[int, ...]) -> Profile:
 
     for layer in model.modules():
         layer.register_forward_hook(count)
-    with (
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        FlopCounterMode(display=False) as counter,
-    ):
-        output = model(torch.zeros(1, *input_shape))
+    results: list[Tensor] = []
+    flops = count_flops(lambda: results.append(model(torch.zeros(1, *input_shape))))
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    return Profile(tuple(output.shape[1:]), counter.get_total_flops(), parameters, sum(outputs))
+    return Profile(tuple(results[0].shape[1:]), flops, parameters, sum(outputs))
