@@ -1,5 +1,6 @@
 """For notebooks: run a config, and load results as data frames. Bad input raises InputError."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from sefl_lightning.cli.check import check_method
@@ -9,23 +10,42 @@ from sefl_lightning.run import launch
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.overrides import with_path_quoted
 
-__all__ = ["InputError", "check_method", "load_runs", "train"]
+__all__ = ["InputError", "check_method", "load_runs", "train", "validation_score"]
 
 
 def train(
     *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
 ) -> Path:
     """One run, with overrides as on the command line. Returns the folder of its results."""
-    config, resumed, default = launch.compose(
-        [with_path_quoted(word) for word in overrides], config_dir
-    )
+    return _run(overrides, folder, config_dir, searching=False)[0]
+
+
+def validation_score(
+    *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
+) -> float:
+    """As `train`, for a search: returns the headline metric on data held out by sign or drive."""
+    score = _run(overrides, folder, config_dir, searching=True)[1]
+    if score is None:
+        raise InputError("This run has no validation score. Raise data.val_fraction.")
+    return score
+
+
+def _run(
+    overrides: Sequence[str],
+    folder: str | Path | None,
+    config_dir: str | Path | None,
+    searching: bool,
+) -> tuple[Path, float | None]:
+    typed = [with_path_quoted(word) for word in overrides]
+    config, resumed, default = launch.compose(typed, config_dir, searching)
 
     from sefl_lightning.run.job import run_job
     from sefl_lightning.run.tracking import Labels
 
-    chosen = resumed or RunFolder(Path(folder or default).absolute())
+    by_job = not folder and default.parent.name.startswith("slurm-")
+    chosen = resumed or RunFolder(Path(folder or default).absolute(), by_job)
     try:
-        run_job(config, chosen, Labels(), resuming=bool(resumed))
+        outcome = run_job(config, chosen, Labels(), resuming=bool(resumed))
     finally:
         chosen.remove_if_unused()
-    return chosen.path
+    return chosen.in_use.path, outcome.validation_score if outcome else None

@@ -1,1 +1,2 @@
 _target_: sefl_lightning.coding.weights.Quantised
+bits: 4

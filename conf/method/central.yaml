@@ -5,11 +5,11 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.central.Central
-  image_format: webp
-  sample_bytes: 200
-  channels: 24
-  width: 48
-  scouts: 3
+  image_format: webp # or jpeg
+  sample_bytes: 200 # sets the quality; a large budget raises it
+  channels: 24 # of the projected maps
+  width: 48 # of the head, at most
+  scouts: 3 # how many small heads are sent for ranking, at most
   scout_width: 16
   server_epochs: 16
 budget_mib: 2.5

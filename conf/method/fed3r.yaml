@@ -4,10 +4,10 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.fed3r.Fed3R
-  channels: 24
-  dimensions: 1024
-  ridge: 0.01
-  unit_classes: true
+  channels: 24 # of the projected maps
+  dimensions: 1024 # the transform coefficients kept; null is all
+  ridge: 0.01 # λ
+  unit_classes: true # scale each class's weights to length 1
 policy: none
 data:
   rotation: 0

@@ -4,8 +4,8 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.fedncm.FedNCM
-  channels: 24
-  dimensions: null
+  channels: 24 # of the projected maps
+  dimensions: null # the transform coefficients kept; null is all
 policy: none
 data:
   rotation: 0

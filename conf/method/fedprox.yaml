@@ -5,6 +5,6 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.fedprox.FedProx
-  mu: 0.1
+  mu: 0.1 # μ
 local_epochs: 1
 batch_size: 20

@@ -8,6 +8,7 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.hierfavg.HierFAvg
+  sync_every: 5 # ε, the edge rounds in a global round
 local_epochs: 1
 batch_size: 20
 topology:

@@ -5,13 +5,13 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.sefl_adaptive.AdaptiveSeFL
-  sample_bytes: 200
-  dimensions: null
-  epsilon: null
+  sample_bytes: 200 # sets the quality; a large budget raises it
+  dimensions: null # the transform coefficients kept; null is all
+  epsilon: null # differential privacy for each uploaded image
   delta: 1.0e-5
-  channels: 24
-  width: 48
-  scouts: 3
+  channels: 24 # of the projected maps
+  width: 48 # of the head, at most
+  scouts: 3 # how many small heads are sent for ranking, at most
   scout_width: 16
   server_epochs: 16
 budget_mib: 2.5

@@ -1,1 +1,3 @@
 _target_: sefl_lightning.network.mobility.disc.Redrawn
+speed: [0, 30] # m/s
+radius: 1000

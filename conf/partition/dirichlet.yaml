@@ -1,1 +1,2 @@
 _target_: sefl_lightning.data.partition.Dirichlet
+alpha: 0.5

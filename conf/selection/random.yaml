@@ -1,1 +1,2 @@
 _target_: sefl_lightning.federation.selection.Random
+fraction: 1 # C, of the eligible vehicles

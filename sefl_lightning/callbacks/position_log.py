@@ -13,6 +13,7 @@ COLUMNS = ("round", "vehicle", "x", "y", "station", "selected")
 
 
 class PositionLog(Stateful, Callback):
+    state_key = "positions"
     saved = ("frames",)
 
     def __init__(self, orchestrator: Orchestrator) -> None:

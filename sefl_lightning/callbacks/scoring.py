@@ -1,67 +1,132 @@
-"""Collects the predictions of Lightning's validation and test loops."""
+"""Scores the model on the validation and the test data, as the objective says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torchmetrics.functional import classification
+from torch import Tensor
 
-from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.errors import require
+from sefl_lightning.core.global_randomness import seeded
+from sefl_lightning.core.structure import as_float32, map_tensors
+from sefl_lightning.federation.method import FederatedMethod
+from sefl_lightning.objectives.scores import Tally, headline_of
+from sefl_lightning.training import process_group
+from sefl_lightning.training.replicas import each_samples
 
-MACRO_METRICS = {
-    "macro_f1": classification.multiclass_f1_score,
-    "macro_precision": classification.multiclass_precision,
-    "macro_recall": classification.multiclass_recall,
-}
-METRICS = ("accuracy", *MACRO_METRICS)
+# Small enough that a batch stays in the processor's cache.
+BATCH_ROWS, BATCH_VALUES = 128, 2**22
+BATCHES_A_TURN = 16
+CPU = torch.device("cpu")
+Scores = dict[str, float | None]
+
+
+class Rows(NamedTuple):
+    rows: np.ndarray
+    views: None = None
 
 
 class Scoreboard(Callback):
-    def __init__(self, data: ImageDataModule) -> None:
-        self._labels, self._classes = data.corpus.labels, len(data.corpus.classes)
-        self.predictions = np.full(len(self._labels), -1)
+    def __init__(self, method: FederatedMethod) -> None:
+        self._method, self._objective = method, method.task.objective
+        self.headline, self.higher_is_better = headline_of(self._objective)
+        self.scores: dict[str, Scores] = {"val": {}, "test": {}}
         self.round = 0
-        """The round that `predictions` are from."""
+        """The round that `scores` are from."""
+        count = len(method.task.data.corpus.labels)
+        self.losses = np.full(count, np.nan)
+        self.predictions = np.full(count, -1)
+        """Each row's class, if the objective has classes."""
 
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        *_: Any,
-        **__: Any,
-    ) -> None:
-        self.predictions[batch] = outputs.cpu().numpy()
-        self.round = trainer.current_epoch + 1
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning would keep last round's value of whatever this round does not log.
+        trainer.callback_metrics.clear()
+        if trainer.current_epoch + 1 == trainer.max_epochs:
+            trainer.check_val_every_n_epoch = 1
 
-    on_test_batch_end = on_validation_batch_end
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.score(trainer.current_epoch + 1)
+        # The test scores are kept from callbacks, which may steer the run.
+        for name, value in self.scores["val"].items():
+            number = np.nan if value is None else value
+            trainer.callback_metrics[f"val_{name}"] = torch.tensor(number, dtype=torch.float64)
 
-    def correct(self, rows: np.ndarray) -> np.ndarray:
-        return self.predictions[rows] == self._labels[rows]
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.score(self.round)
 
-    def metrics(self, rows: np.ndarray) -> dict[str, float]:
+    def score(self, round: int) -> None:
+        method, self.round = self._method, round
+        if method.is_scored:
+            return
+        split = method.task.data.split
+        with _evaluating(method):
+            self.scores = {"val": self._score(split.val), "test": self._score(split.test)}
+        method.is_scored = True
+        require(
+            self.headline in self.scores["test"],
+            f"The objective's headline {self.headline} is not among its metrics "
+            f"({', '.join(self.scores['test'])}). Set headline to one of them.",
+        )
+
+    def _score(self, rows: np.ndarray) -> Scores:
         if not len(rows):
             return {}
-        pair = torch.from_numpy(self.predictions[rows]), torch.from_numpy(self._labels[rows])
-        with _any_algorithm():
-            macro = {
-                name: float(metric(*pair, self._classes)) for name, metric in MACRO_METRICS.items()
-            }
-        return {"accuracy": float(self.correct(rows).mean())} | macro
+        method, tally = self._method, Tally(self._objective)
+        size = max(1, min(BATCH_ROWS, BATCH_VALUES // max(method.inputs.largest, 1)))
+        for turn in in_batches(rows, size * BATCHES_A_TURN * process_group.size()):
+            method.inputs.warm_up(turn)
+            batches = in_batches(turn, size)
+            found = process_group.shared_out(batches, self._outputs, CPU)
+            if _can_join(found):  # A metric's update costs as much for one sample as for many.
+                batches, found = [turn], [[torch.cat(own) for own in zip(*found, strict=True)]]
+            for own, (predictions, targets, losses) in zip(batches, found, strict=True):
+                tally.add(predictions, targets, losses)
+                self.losses[own] = np.nan if losses is None else losses.numpy()
+                if self._objective.classes:
+                    self.predictions[own] = _classes(predictions)
+        return tally.scores()
+
+    def _outputs(self, batches: Sequence[np.ndarray]) -> list[Any]:
+        method, objective, found = self._method, self._objective, []
+        known = method.task.data.targets
+        for rows, _ in method.inputs.read_ahead(map(Rows, batches)):
+            with method.trainer.precision_plugin.forward_context():
+                outputs = as_float32(method.scores(rows))
+            if known is None:
+                targets = method.inputs.targets(rows)
+            else:
+                targets = torch.from_numpy(known[rows]).to(method.task.device)
+            losses = each_samples(objective.loss(outputs, targets), len(rows))
+            found.append(map_tensors(Tensor.cpu, [objective.predict(outputs), targets, losses]))
+        return found
+
+
+def _classes(predictions: Tensor) -> np.ndarray:
+    """An objective may predict probabilities, for metrics that need them."""
+    return (predictions.argmax(dim=1) if predictions.dim() > 1 else predictions).numpy()
+
+
+def _can_join(found: list[list[Any]]) -> bool:
+    return all(
+        isinstance(own, Tensor)
+        and own.shape[:1] == batch[2].shape
+        and own.shape[1:] == like.shape[1:]
+        for batch in found
+        for own, like in zip(batch[::-1], found[0][::-1], strict=True)
+    )
 
 
 @contextmanager
-def _any_algorithm() -> Iterator[None]:
-    """When determinism is asked for, torchmetrics counts in rows × classes² of memory."""
-    mode = torch.get_deterministic_debug_mode()
-    if mode:
-        torch.set_deterministic_debug_mode(0)
+def _evaluating(method: FederatedMethod) -> Iterator[None]:
+    modes = {module: module.training for module in method.modules()}
+    method.eval()
     try:
-        yield
+        with torch.no_grad(), seeded(method.task.seed):
+            yield
     finally:
-        if mode:
-            torch.set_deterministic_debug_mode(mode)
+        for module, training in modes.items():
+            module.training = training

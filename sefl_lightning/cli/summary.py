@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from sefl_lightning.storage.schema import metric_text
 
-def closing_summary(result: dict[str, Any], folder: Path) -> str:
+
+def closing_summary(result: dict[str, Any], folder: Path | None) -> str:
     up, down, setup = (_size(result[f"{kind}_bytes"]) for kind in ("uplink", "downlink", "setup"))
     total = _size(result["uplink_bytes"] + result["downlink_bytes"])
     backhaul = (
@@ -12,19 +14,30 @@ def closing_summary(result: dict[str, Any], folder: Path) -> str:
     )
     fates, simulated, wall = result["messages"], result["simulated_seconds"], result["wall_seconds"]
     lines = {
-        "Accuracy": f"{result['accuracy']:.2%} on {result['test_samples']:,} test images "
-        f"({result['split']} split), macro F1 {result['macro_f1']:.2%}",
+        **_score_line(result),
         "Traffic": f"{total} ({up} up, {down} down), and {setup} of set-up{backhaul}",
         "Uploads": ", ".join(
             f"{count:,} {fate.replace('_', ' ')}" for fate, count in fates.items()
         ),
         "Time": f"{simulated:,.1f} s simulated, {wall:,.1f} s on the clock",
-        "Results": str(folder),
+        "Results": str(folder or "none are kept from a fast_dev_run"),
     }
     if not result.get("trained", True):
         lines["Warning"] = "no upload changed the model, so this is its score untrained"
-    title = "{method} with {encoder} on {data}, seed {seed}, {rounds} rounds".format(**result)
-    return "\n".join([title, *(f"  {name:<9}{text}" for name, text in lines.items())])
+    network = result["encoder" if result["model"] == "encoder" else "model"]
+    title = "{method} with {} on {data}, seed {seed}, {rounds} rounds".format(network, **result)
+    if result["stopped_by"]:
+        title += f" of {result['config']['rounds']}, ended by {result['stopped_by']}"
+    return "\n".join([title, *(f"  {name:<8} {text}" for name, text in lines.items())])
+
+
+def _score_line(result: dict[str, Any]) -> dict[str, str]:
+    headline, metrics = result["objective"]["headline"], result["metrics"]
+    samples = f"on {result['test_samples']:,} test samples ({result['split']} split)"
+    shown = [name for name in metrics if name != headline and metrics[name] is not None]
+    others = "".join(f", {name} {metric_text(name, metrics[name])}" for name in shown[:1])
+    label = "Accuracy" if headline == "accuracy" else headline
+    return {label: f"{metric_text(headline, metrics[headline])} {samples}{others}"}
 
 
 def _size(count: int) -> str:

@@ -1,5 +1,6 @@
 """sefl-train, and train.py. Nothing slow is imported until the config is known to be good."""
 
+import argparse
 import logging
 import os
 import re
@@ -16,7 +17,7 @@ from sefl_lightning.core.errors import InputError, exit_with_cause
 from sefl_lightning.core.startup import quick_imports
 from sefl_lightning.run import launch, overrides
 from sefl_lightning.run.folder import RunFolder
-from sefl_lightning.run.resolvers import config_folder
+from sefl_lightning.run.options import config_folder, declare_keys
 
 log = logging.getLogger(__name__)
 
@@ -31,25 +32,36 @@ def main() -> None:
     sys.argv[1:] = rest + typed
 
     @hydra.main(str(config_folder("conf")), "config", version_base="1.3")
-    def train(config: DictConfig) -> None:
-        _run_or_report(config, typed)
+    def train(config: DictConfig) -> float | None:
+        """Hydra's sweepers get the headline metric on the validation data."""
+        return _run_or_report(config, typed)
 
     with exit_with_cause(), launch.in_plain_words():
         overrides.refuse_malformed(typed)
+        declare_keys(_config_dirs(rest))
         train()
 
 
-def _run_or_report(config: DictConfig, typed: list[str]) -> None:
+def _config_dirs(flags: list[str]) -> list[Path]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[])
+    return parser.parse_known_args([own for own in flags if own != "-c"])[0].config_dir
+
+
+def _run_or_report(config: DictConfig, typed: list[str]) -> float | None:
     context = HydraConfig.get()
-    folder = RunFolder(Path(context.runtime.output_dir))
+    path = Path(context.runtime.output_dir)
+    in_sweep = context.mode == RunMode.MULTIRUN
+    folder = RunFolder(path, named_by_job=in_sweep or path.parent.name.startswith("slurm-"))
     try:
-        _run(config, folder, typed)
+        return _run(config, folder, typed)
     except (KeyboardInterrupt, SystemExit):
         # Lightning would exit with 0 after a SIGTERM.
-        cure = f" To go on: resume={folder.path}" if folder.read("run.json") else ""
+        used = folder.in_use
+        cure = f" To go on: resume={used.path}" if used.read("run.json") else ""
         sys.exit(f"\nInterrupted.{cure}")
     except Exception as error:
-        if context.mode != RunMode.MULTIRUN:
+        if not in_sweep:
             with exit_with_cause(), launch.in_plain_words():
                 raise
         expected = isinstance(error, InputError | OSError)
@@ -61,10 +73,12 @@ def _run_or_report(config: DictConfig, typed: list[str]) -> None:
         folder.remove_if_unused()
 
 
-def _run(composed: DictConfig, folder: RunFolder, typed: list[str]) -> None:
+def _run(composed: DictConfig, folder: RunFolder, typed: list[str]) -> float | None:
     context = HydraConfig.get()
     with quick_imports():
-        config, resumed = launch.settle(composed, context)
+        config, resumed, notes = launch.settle(composed, context)
+        for note in notes:
+            log.warning(note)
 
         from sefl_lightning.run.job import run_job
         from sefl_lightning.run.tracking import Labels
@@ -72,6 +86,8 @@ def _run(composed: DictConfig, folder: RunFolder, typed: list[str]) -> None:
     labels = Labels()
     if context.mode == RunMode.MULTIRUN:
         labels = Labels(folder.path.parent.name, overrides.setting(context, typed))
-    folder = resumed or folder
-    if result := run_job(config, folder, labels, resuming=bool(resumed)):
-        print(closing_summary(result, folder.path))
+    outcome = run_job(config, resumed or folder, labels, resuming=bool(resumed))
+    if outcome is None:
+        return None
+    print(closing_summary(outcome.result, outcome.folder))
+    return outcome.validation_score

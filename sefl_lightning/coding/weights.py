@@ -10,7 +10,7 @@ import torch
 
 from sefl_lightning.coding import entropy
 from sefl_lightning.core.checks import AboveZero, whole
-from sefl_lightning.models.weights import Weights, size_in_bytes
+from sefl_lightning.models.weights import Weights, is_finite, size_in_bytes
 
 
 def uncoded() -> None:
@@ -58,7 +58,10 @@ class Codec(ABC):
         floats = {
             name: tensor
             for name, tensor in weights.items()
-            if tensor.is_floating_point() and tensor.dim() > 1 and tensor.numel()
+            if tensor.is_floating_point()
+            and tensor.dim() > 1
+            and tensor.numel()
+            and is_finite({name: tensor, "base": base.get(name, tensor)})
         }
         others = {name: tensor for name, tensor in weights.items() if name not in floats}
         shared = {

@@ -15,6 +15,10 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
 @contextmanager
 def exit_with_cause() -> Iterator[None]:
     """For a command's outermost level."""

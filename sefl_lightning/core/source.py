@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec, resolve_name
+from itertools import filterfalse
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -73,11 +74,15 @@ def forget_edited_modules() -> None:
     """If a user's file has changed since it was imported, all of theirs are imported afresh."""
     theirs = {name: source for name, source in _sources.items() if not is_ours(name)}
     if any(_stamp(source.path) != source.stamp for source in theirs.values()):
-        forget_modules(list(theirs))
+        _forget(list(theirs))
 
 
-def forget_modules(names: list[str]) -> None:
-    for name in names:
+def forget_modules_in(folder: Path) -> None:
+    _forget([name for name, own in _sources.items() if own.path.is_relative_to(folder)])
+
+
+def _forget(names: list[str]) -> None:
+    for name in filterfalse(is_ours, names):
         _sources.pop(name, None)
         # Python takes its compiled copy for current if the second and the size are the same.
         if compiled := getattr(sys.modules.pop(name, None), "__cached__", None):

@@ -1,34 +1,36 @@
-"""What all data sets share."""
+"""What our image data sets share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 import numpy as np
-from lightning.pytorch import LightningDataModule
+import torch
+from torch import Tensor
 
-from sefl_lightning.core.batching import in_batches
 from sefl_lightning.core.checks import BelowOne, Flag, NotNegative, PathKey, Whole, one_of
 from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.data.augmentation import Augmentation
 from sefl_lightning.data.download import download_missing
+from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.data.files import File, files_and_zips
-from sefl_lightning.data.splits import ImageCorpus, Split, split_corpus
-
-SCORING_BATCH = 2048
+from sefl_lightning.data.splits import ImageCorpus
 
 
-class ImageDataModule(LightningDataModule, ABC):
-    """Loaders yield row numbers; a method turns them into pixels or cached features."""
+class ImageDataModule(FederatedData):
+    """Images with a class each. A method turns rows into pixels or cached features."""
 
+    corpus: ImageCorpus
     checksums: ClassVar[dict[str, str]] = {}
     """The MD5 of each file to download."""
 
     shrink_to: int | None = None
     """The shorter side to which larger images are shrunk as they are read."""
+
+    bit_depth = 16
+    """How many bits of its 16-bit files are in use."""
 
     def __init__(
         self,
@@ -37,18 +39,14 @@ class ImageDataModule(LightningDataModule, ABC):
         url: str = "",
         split: Annotated[str, one_of("official", "random", "track")] = "official",
         val_fraction: BelowOne = 0.2,
+        val_split: Annotated[str, one_of("auto", "sample", "track")] = "sample",
         seed: Whole = 0,
         rotation: NotNegative = 0.0,
         brightness: BelowOne = 0.0,
         flip: Flag = False,
     ) -> None:
-        super().__init__()
-        self.cache_dir = Path(cache_dir).expanduser()
-        self.root = root
-        self.url = url
-        self.split_name = split
-        self.val_fraction = val_fraction
-        self.seed = seed
+        super().__init__(cache_dir, split, val_fraction, val_split, seed)
+        self.root, self.url = root, url
         self.augmentation = Augmentation(float(rotation), float(brightness), flip)
 
     @abstractmethod
@@ -61,19 +59,19 @@ class ImageDataModule(LightningDataModule, ABC):
         download_missing(self.url, self.checksums, folder)
         return files_and_zips(folder)
 
-    @cached_property
-    def corpus(self) -> ImageCorpus:
-        return self.read()
+    @property
+    def targets(self) -> np.ndarray:
+        return self.corpus.labels
 
-    @cached_property
-    def split(self) -> Split:
-        return split_corpus(self.corpus, self.split_name, self.val_fraction, self.seed)
+    def example_targets(self) -> Tensor:
+        return torch.from_numpy(self.targets[:1])
 
     @cached_property
     def digest(self) -> str:
-        """Tells one copy of a data set from a subset or a relabelled one."""
         corpus = self.corpus
         parts = [corpus.images.digest, corpus.labels.tolist(), self.split.test.tolist()]
+        if self.val_split == "track":
+            parts.append(self.split.val.tolist())
         return fingerprint(*parts, *([corpus.seen_by.tolist()] if corpus.vehicles else []))
 
     @cached_property
@@ -96,25 +94,3 @@ class ImageDataModule(LightningDataModule, ABC):
         if augmented.any():
             pixels[augmented] = images.batch(rows[augmented], size, self.views[rows[augmented]])
         return pixels
-
-    def train_dataloader(self) -> list[int]:
-        """One step an epoch: the whole round."""
-        return [0]
-
-    def val_dataloader(self) -> "RowBatches":
-        """Each scored round reports on the vehicles' validation rows and on the test rows."""
-        return RowBatches(np.concatenate([self.split.val, self.split.test]))
-
-    def test_dataloader(self) -> "RowBatches":
-        return self.val_dataloader()
-
-
-class RowBatches:
-    def __init__(self, rows: np.ndarray) -> None:
-        self._batches = in_batches(rows, SCORING_BATCH)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return iter(self._batches)

@@ -1,6 +1,8 @@
-"""Which images are for training, validation and testing."""
+"""Which samples are for training, validation and testing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +18,7 @@ class Corpus:
     """A data set as read. A sample is known everywhere by its row here."""
 
     labels: np.ndarray
+    """Classes, or for other targets a coarse level by which partitions can deal them out."""
     classes: list[str]
     official_test: np.ndarray
     """True for the rows of the data set's own test set."""
@@ -25,6 +28,10 @@ class Corpus:
     """Their names, if the data set says which vehicle saw each image."""
     seen_by: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """Each row's position in `vehicles`."""
+    official_val: np.ndarray | None = None
+    """True for the rows of its own validation set, if it has one."""
+    official_train: np.ndarray | None = None
+    """True for the rows that may be trained on. By default, all but the test rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,21 +46,36 @@ class Split:
     test: np.ndarray
 
 
-def split_corpus(corpus: Corpus, split: str, val_fraction: float, seed: int) -> Split:
+def split_corpus(
+    corpus: Corpus, split: str, val_fraction: float, seed: int, val_split: str = "sample"
+) -> Split:
     """Cut before partitioning and by a seed of its own, so that a sweep shares its features."""
-    pool = np.flatnonzero(~corpus.official_test)
+    trainable = ~corpus.official_test if corpus.official_train is None else corpus.official_train
+    pool = np.flatnonzero(trainable)
     test_rank, val_rank = keyed_rng(seed, "split").random((len(corpus.labels), 2)).T
     if split == "official":
         test = np.flatnonzero(corpus.official_test)
         require(len(test), "data.root holds no test images. Add them, or use data.split=random.")
     elif split == "random":
         test = _lowest(pool, test_rank, TEST_FRACTION)
+    elif split == "last":
+        test = _last(corpus, pool, TEST_FRACTION)
     else:
-        test = _held_out_tracks(corpus, pool, seed)
+        test = _held_out_tracks(corpus, pool, TEST_FRACTION, partial(keyed_rng, seed, "tracks"))
     pool = np.setdiff1d(pool, test)
-    val = _lowest(pool, val_rank, val_fraction)
+    if corpus.official_val is not None:
+        val = np.flatnonzero(corpus.official_val)
+    elif val_split == "last":
+        val = _last(corpus, pool, val_fraction)
+    elif val_split == "track" and corpus.tracks is not None and val_fraction:
+        val = _held_out_tracks(corpus, pool, val_fraction, partial(keyed_rng, seed, "val tracks"))
+    else:
+        val = _lowest(pool, val_rank, val_fraction)
     train = np.setdiff1d(pool, val)
-    require(len(train) and len(test), f"Too few images for data.split={split}. Add more.")
+    require(
+        len(train) and len(test),
+        f"There are too few samples or drives to hold out a test set ({split} split). Add more.",
+    )
     return Split(train, val, test)
 
 
@@ -62,12 +84,37 @@ def _lowest(rows: np.ndarray, rank: np.ndarray, fraction: float) -> np.ndarray:
     return np.sort(rows[np.argsort(rank[rows])[:count]])
 
 
-def _held_out_tracks(corpus: Corpus, pool: np.ndarray, seed: int) -> np.ndarray:
-    """A tenth of each class's tracks: at least one, and never its only one."""
-    tracks = np.arange(len(corpus.labels)) if corpus.tracks is None else corpus.tracks
+def _last(corpus: Corpus, pool: np.ndarray, fraction: float) -> np.ndarray:
+    """The end of each vehicle's samples of each class. Neighbours may be near copies."""
+    keys = _vehicles(corpus)[pool] * (len(corpus.classes) + 1)
+    keys = keys + corpus.labels[pool] * bool(corpus.classes)
+    order = np.argsort(keys, kind="stable")
+    _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    # Rounded on the running total, so that many small groups still give their share.
+    held = np.diff(np.ceil((counts.cumsum() * fraction).round(6)), prepend=0).clip(max=counts - 1)
+    return np.sort(pool[order[np.arange(len(pool)) >= np.repeat(starts + counts - held, counts)]])
+
+
+def _held_out_tracks(
+    corpus: Corpus, pool: np.ndarray, fraction: float, rng: Callable[[int], np.random.Generator]
+) -> np.ndarray:
+    """A share of each group's tracks: at least one, and never its only one.
+
+    The groups are the classes if a track shows one class, and otherwise the vehicles.
+    """
+    tracks = (np.arange(len(corpus.labels)) if corpus.tracks is None else corpus.tracks)[pool]
+    count = len(np.unique(tracks))
+    for groups in (corpus.labels[pool], _vehicles(corpus)[pool], np.zeros(len(pool), int)):
+        pairs = np.unique(np.stack([groups, tracks]), axis=1)
+        if pairs.shape[1] == count > len(np.unique(groups)):
+            break
+    names, starts = np.unique(pairs[0], return_index=True)
     held_out: list[int] = []
-    for label in np.unique(corpus.labels[pool]):
-        own = np.unique(tracks[pool[corpus.labels[pool] == label]])
-        count = min(max(round(len(own) * TEST_FRACTION), 1), len(own) - 1)
-        held_out.extend(keyed_rng(seed, "tracks", label).permutation(own)[:count])
-    return pool[np.isin(tracks[pool], held_out)]
+    for name, own in zip(names, np.split(pairs[1], starts[1:]), strict=True):
+        share = min(max(round(len(own) * fraction), 1), len(own) - 1)
+        held_out.extend(rng(name).permutation(own)[:share])
+    return pool[np.isin(tracks, held_out)]
+
+
+def _vehicles(corpus: Corpus) -> np.ndarray:
+    return corpus.seen_by if corpus.vehicles else np.zeros(len(corpus.labels), int)

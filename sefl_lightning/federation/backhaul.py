@@ -11,7 +11,13 @@ from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.core.state import Stateful
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import FederatedMethod
-from sefl_lightning.models.weights import Weights, is_finite, size_in_bytes, weights_of
+from sefl_lightning.models.weights import (
+    Weights,
+    is_finite,
+    size_in_bytes,
+    unbounded_buffers,
+    weights_of,
+)
 from sefl_lightning.network.ledger import SERVER
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene
@@ -47,6 +53,7 @@ class Backhaul(Stateful):
     def __init__(self, network: Network, method: FederatedMethod, codec: Codec | None) -> None:
         self._network, self._method, self._codec = network, method, codec
         self._only_relays = method.sync_every == 1 and not network.topology.aggregates_at_rsu
+        self._unbounded = unbounded_buffers(method)
         stations = len(network.topology.positions)
         self.latest = ModelVersion(0, weights_of(method.model))
         self.offers = [self.latest] * stations
@@ -92,7 +99,9 @@ class Backhaul(Stateful):
         network.advance(self.gather(scene.round, held, node) + aggregator.wait_seconds)
         method.aggregate([message for messages in held.values() for message in messages])
         require(
-            is_finite(dict(method.state_dict())),
+            is_finite(
+                dict(method.named_parameters()) | dict(method.named_buffers()), self._unbounded
+            ),
             f"The server's model diverged in round {scene.round}. Lower optimizer.lr.",
         )
         weights = method.broadcast()
@@ -101,6 +110,7 @@ class Backhaul(Stateful):
             self.latest = self._publish(weights, self.latest)
             if self._codec:
                 method.adopt(self.latest.weights)
+                self.run_server(at_rsu=node != SERVER)
             self.behind[:] = True
             self._distribute(scene, node)
 

@@ -1,5 +1,6 @@
 """Combinations that make no sense, refused before any work is done."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 
@@ -35,9 +36,12 @@ def check_method(network: Network, method: FederatedMethod, holders: np.ndarray)
 def first_cohort(
     network: Network, holders: np.ndarray, select: Callable[[Scene], np.ndarray], rounds: int
 ) -> tuple[Scene, np.ndarray]:
-    """Until somebody is selected every round is idle, so the clock is known in advance."""
-    covered = False
-    for round in range(1, rounds + 1):
+    """Until somebody is selected every round is idle, so the clock is known in advance.
+
+    Round 1 is known to have selected nobody.
+    """
+    covered = bool(network.scene(1, 0.0).in_range[holders].any())
+    for round in range(2, rounds + 1):
         scene = network.scene(round, (round - 1) * network.idle_seconds)
         covered |= bool(scene.in_range[holders].any())
         if len(cohort := select(scene)):
@@ -69,6 +73,8 @@ def check_deadline(
 def typical_sizes(
     method: FederatedMethod, holdings: list[np.ndarray], codec: Codec | None
 ) -> np.ndarray:
+    codec = copy.deepcopy(codec)  # It may keep state, such as the errors that it has made.
+
     @cache
     def coded_bytes(*shapes: tuple[torch.Size, torch.dtype]) -> int:
         """Nothing has been trained yet, so noise stands in for a change."""

@@ -1,46 +1,33 @@
-"""What a trained model reads for a row of the data set: pixels, or a frozen encoder's output."""
+"""What a trained model reads for a row: pixels, a user's sample, or a frozen encoder's output."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import PIL
 import torch
 from torch import Tensor
 
+from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.errors import require
 from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.core.source import source_digest
+from sefl_lightning.core.structure import leaves, map_tensors
+from sefl_lightning.data.adapter import DataModuleAdapter
 from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.data.federated import FederatedData
+from sefl_lightning.data.samples import Batch
 from sefl_lightning.models.encoder import Preprocessing
 from sefl_lightning.models.heads import Standardiser
 from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.storage.feature_cache import FeatureTable
 from sefl_lightning.training.inference import FrozenEncoder
+from sefl_lightning.training.inputs import Inputs, Request
 
-# Part of every cache key. Raise it with any change to how pixels become features.
-RECIPE = 1
-LABEL_BYTES = 4
 KEPT_PIXEL_BYTES = 2**28
-
-
-class Inputs(ABC):
-    shape: tuple[int, ...]
-    """Of one float32 input."""
-
-    @abstractmethod
-    def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor: ...
-
-    @property
-    def row_bytes(self) -> int:
-        """One input and its int32 label, as they would be sent."""
-        return FLOAT_BYTES * math.prod(self.shape) + LABEL_BYTES
-
-    def prepare(self) -> None:  # noqa: B027
-        """Do the slow work, once the run is known to make sense."""
-
-    def draw_views(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
-        """How to augment `count` training inputs, if they are augmented afresh each time."""
-        return None
 
 
 class Pixels(Inputs):
@@ -69,55 +56,140 @@ class Pixels(Inputs):
             pixels = self._kept[rows]
         else:
             pixels = images.batch(rows, size, views)
-        return self._preprocessing(torch.from_numpy(pixels).to(self._device))
+        inputs = self._preprocessing(torch.from_numpy(pixels).to(self._device))
+        return inputs if self.channels_last else inputs.contiguous()
+
+
+class Samples(Inputs):
+    """A user's data, as their data set and their collate_fn give it."""
+
+    def __init__(self, data: DataModuleAdapter, device: torch.device) -> None:
+        self._data, self._device, self.sizes = data, device, data.survey.sizes
+        kept = data.survey.inputs
+        plain = data.in_memory and isinstance(kept, Tensor) and kept.is_floating_point()
+        self.shape = tuple(kept.shape[1:]) if plain else ()
+        self._last: tuple[np.ndarray | None, Batch] = (None, (None, None))
+
+    @cached_property
+    def largest(self) -> int:
+        return int(self.sizes.max())
+
+    @property
+    def row_bytes(self) -> int:
+        return math.ceil(FLOAT_BYTES * self.sizes.mean()) + target_bytes(self._data)
+
+    def draw_views(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
+        """The seed of the batch's random transforms."""
+        return None if self._data.in_memory else rng.integers(2**62, size=(1, 1))
+
+    def read_ahead(self, requests: Iterable[Request]) -> Iterable[Request]:
+        return requests if self._data.in_memory else self._read_ahead(list(requests))
+
+    def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Any:
+        return self._side(0, rows, views)
+
+    def targets(self, rows: np.ndarray, views: np.ndarray | None = None) -> Any:
+        return self._side(1, rows, views)
+
+    def _read_ahead(self, requests: list[Request]) -> Iterator[Request]:
+        batches = self._data.batches([_request(own.rows, own.views) for own in requests])
+        for request, batch in zip(requests, batches, strict=True):
+            self._last = request.rows, batch
+            yield request
+        self._last = None, (None, None)
+
+    def _side(self, side: int, rows: np.ndarray, views: np.ndarray | None) -> Any:
+        last_rows, batch = self._last
+        if rows is not last_rows:
+            batch = self._data.batch(_request(rows, views))
+        return map_tensors(lambda own: own.to(self._device), batch[side])
+
+
+def _request(rows: np.ndarray, views: np.ndarray | None) -> tuple[np.ndarray, int | None]:
+    return rows, None if views is None else int(views[0, 0])
+
+
+def target_bytes(data: FederatedData) -> int:
+    """Each value goes as an int32 or a float32."""
+    targets = data.example_targets()
+    tensors = [own for own in leaves(targets) if isinstance(own, Tensor)]
+    return sum(FLOAT_BYTES * own[0].numel() for own in tensors)
 
 
 class Features(Inputs):
     """Training rows get one augmented view each, from the data's seed; other rows stay clean."""
 
-    def __init__(self, data: ImageDataModule, frozen: FrozenEncoder, unit_length: bool) -> None:
-        self.shape = frozen.encoder.profile.output_shape
+    def __init__(self, data: FederatedData, frozen: FrozenEncoder, unit_length: bool) -> None:
+        require(
+            data.targets is not None,
+            "This method needs targets of one shape that no random transform changes. "
+            "Use method=fedavg.",
+        )
+        self.shape, self.target_bytes = frozen.encoder.profile.output_shape, target_bytes(data)
         self._data, self._frozen, self._unit_length = data, frozen, unit_length
+        self._augmented = np.zeros(len(data.corpus.labels), bool)
 
     def prepare(self) -> None:
-        data, split = self._data, self._data.split
+        data, split, frozen = self._data, self._data.split, self._frozen
         rows = np.sort(np.concatenate([split.train, split.val, split.test]))
-        self._clean = self._views = self._table(rows[~data.augmented[rows]], None)
+        if isinstance(data, DataModuleAdapter):
+            # A collate_fn may pad, and a sample's features must not depend on its neighbours.
+            size = frozen.batch_size if data.in_memory else 1
+            encode = partial(_encode_samples, data, frozen, size)
+            self._clean = self._table(rows, encode, data.digest, data.unseen_part)
+            return
+        assert isinstance(data, ImageDataModule)
+        images, size = data.corpus.images, frozen.encoder.preprocessing.image_size
+        self._augmented = data.augmented
+        self._clean = self._table(
+            rows[~data.augmented[rows]], lambda own: frozen(images.batch(own, size)), images.digest
+        )
         if data.augmentation:
-            self._views = self._table(split.train, data.views)
+            self._views = self._table(
+                split.train,
+                lambda own: frozen(images.batch(own, size, data.views[own])),
+                *(images.digest, astuple(data.augmentation), data.seed),
+            )
 
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
-        augmented = self._data.augmented[rows]
-        if augmented.all():
+        augmented = self._augmented[rows]
+        if len(rows) and augmented.all():
             features = self._views[rows]
         else:
             features = self._clean[rows]
-            features[augmented] = self._views[rows[augmented]]
+            if augmented.any():
+                features[augmented] = self._views[rows[augmented]]
         return torch.from_numpy(features).to(self._frozen.device)
 
-    def _table(self, rows: np.ndarray, views: np.ndarray | None) -> FeatureTable:
-        data, frozen, images = self._data, self._frozen, self._data.corpus.images
-        size = frozen.encoder.preprocessing.image_size
-
-        def encode(batch: np.ndarray) -> np.ndarray:
-            features = frozen(images.batch(batch, size, None if views is None else views[batch]))
+    def _table(
+        self, rows: np.ndarray, encode: Callable[[np.ndarray], np.ndarray], *source: object
+    ) -> FeatureTable:
+        def finished(batch: np.ndarray) -> np.ndarray:
+            features = encode(batch)
             if self._unit_length:
                 return features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
             return features
 
-        view = None if views is None else (astuple(data.augmentation), data.seed)
-        key = fingerprint(
-            RECIPE, PIL.__version__, images.digest, frozen.digest, view, self._unit_length
-        )
-        path = data.cache_dir / "features" / f"{key}.rows"
-        table = FeatureTable(path, (len(images), *self.shape))
-        table.fill(rows, encode, frozen.batch_size)
+        code = source_digest(__name__), PIL.__version__
+        key = fingerprint(code, source, self._frozen.digest, self._unit_length)
+        path = self._data.cache_dir / "features" / f"{key}.rows"
+        table = FeatureTable(path, (len(self._data.corpus.labels), *self.shape))
+        table.fill(rows, finished, self._frozen.batch_size)
         return table
+
+
+def _encode_samples(
+    data: DataModuleAdapter, frozen: FrozenEncoder, size: int, rows: np.ndarray
+) -> np.ndarray:
+    """Batches are filled up to one size, because kernels are picked by shape."""
+    batches = data.batches([(np.resize(own, size), None) for own in in_batches(rows, size)])
+    inputs = (map_tensors(lambda own: own.to(frozen.device), batch) for batch, _ in batches)
+    return torch.cat(list(map(frozen.encode, inputs)))[: len(rows)].contiguous().cpu().numpy()
 
 
 class Standardised(Inputs):
     def __init__(self, features: Features, standardiser: Standardiser) -> None:
-        self.shape = features.shape
+        self.shape, self.target_bytes = features.shape, features.target_bytes
         self._features, self._standardiser = features, standardiser
 
     def prepare(self) -> None:

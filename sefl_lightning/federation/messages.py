@@ -72,6 +72,8 @@ class Visit:
     outbox: list[Message] = field(default_factory=list)
     flops: float = 0.0
     steps: int = 0
+    loss: float | None = None
+    """The mean over its steps, once it has trained."""
     exchanged_up: Counter[str] = field(default_factory=Counter)
     exchanged_down: Counter[str] = field(default_factory=Counter)
 

@@ -5,56 +5,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
-from sefl_lightning.core.batching import in_batches
-from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.federation.inputs import Inputs
+from sefl_lightning.federation.costs import TrainingCosts
+from sefl_lightning.federation.fit import fitted_model
 from sefl_lightning.federation.messages import Message, Visit
-from sefl_lightning.models.encoder import Encoder
-from sefl_lightning.models.model_file import Classifier
-from sefl_lightning.models.profile import Profile, profile
+from sefl_lightning.federation.task import Task
+from sefl_lightning.models.model_file import Classifier, as_classifier
+from sefl_lightning.models.profile import Profile
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
-from sefl_lightning.training import process_group
 from sefl_lightning.training.batches import Job
 from sefl_lightning.training.devices import cohorts_at_once, models_together
+from sefl_lightning.training.inputs import Inputs
 from sefl_lightning.training.local_training import LocalTrainer
-from sefl_lightning.training.optimizer import SGD
 
-# Small enough that a batch stays in the processor's cache.
-SCORING_ROWS, SCORING_FLOATS = 128, 2**22
 # Below this, casting the weights costs more than bf16 saves.
 BF16_PARAMETERS = 1_000_000
-
-
-@dataclass(frozen=True)
-class Task:
-    """What every method is given."""
-
-    data: ImageDataModule
-    encoder: Encoder
-    optimizer: SGD
-    device: torch.device
-    seed: int
-    vehicles: int
-    holders: int
-    """How many of the vehicles have training data."""
-    budget: float
-    """Bytes, uplink plus downlink. It may be infinite."""
-    rounds: int
-    local_epochs: int
-    batch_size: int
-    cohort_size: int
-    inference_precision: str
-
-    @property
-    def classes(self) -> int:
-        return len(self.data.corpus.classes)
 
 
 @dataclass(frozen=True)
@@ -70,7 +41,7 @@ class Exposure:
 class FederatedMethod(LightningModule, ABC):
     """Says what vehicles compute, what the server does with it, and what comes back.
 
-    It never simulates the network or counts bytes. All its state must be in `state_dict`.
+    It needs `on_vehicles` and `aggregate`, and never simulates the network or counts bytes.
     """
 
     sync_every = 1
@@ -90,15 +61,23 @@ class FederatedMethod(LightningModule, ABC):
     downlink_reserve = 0
     """The most that one vehicle will be sent in the whole run. The budget keeps it back."""
 
-    def __init__(self, task: Task, model: nn.Module, inputs: Inputs) -> None:
-        """`model` is the server's copy of what is broadcast. It reads `inputs`."""
+    def __init__(
+        self, task: Task, model: nn.Module | None = None, inputs: Inputs | None = None
+    ) -> None:
+        """`model` is the server's copy of what is broadcast, and reads `inputs`.
+
+        By default, they are the run's `model` and its data.
+        """
         super().__init__()
         self.automatic_optimization = False
-        self.task, self.model, self.inputs = task, model, inputs
+        self.task, self.inputs = task, task.model_inputs() if inputs is None else inputs
+        self.model = fitted_model(task, self.inputs) if model is None else model
         self.visits: list[Visit] = []
         self.server_flops = 0.0
         """Add to it whatever a hook computes on the server or a roadside unit."""
-        self._predictions = np.full(len(task.data.corpus.labels), -1)
+        self.training_losses: list[tuple[float, int]] = []
+        """Of each model trained this round, with its number of rows."""
+        self.is_scored = False
 
     @abstractmethod
     def on_vehicles(self, visits: list[Visit]) -> None:
@@ -108,9 +87,9 @@ class FederatedMethod(LightningModule, ABC):
     def aggregate(self, messages: list[Message]) -> None:
         """Update the server from what arrived this round, which may be nothing."""
 
-    @abstractmethod
     def classifier(self) -> Classifier:
         """The whole trained network, to save."""
+        return as_classifier(self.model, self.task.preprocessing, self.task.chosen_encoder)
 
     def broadcast(self) -> Weights | None:
         """What vehicles get after `aggregate`. With None, they keep what they have."""
@@ -154,12 +133,20 @@ class FederatedMethod(LightningModule, ABC):
         """For sefl-invert."""
         return None
 
-    def scores(self, rows: np.ndarray) -> Tensor:
-        return self.model(self.inputs(rows))
+    def scores(self, rows: np.ndarray) -> Any:
+        """The outputs by which the objective scores these rows."""
+        return self.task.objective.forward(self.model, self.inputs(rows), None)
+
+    def forget_predictions(self) -> None:
+        self.is_scored = False
 
     @cached_property
+    def costs(self) -> TrainingCosts:
+        return TrainingCosts(self.task, self.model, self.inputs)
+
+    @property
     def model_profile(self) -> Profile:
-        return profile(self.model, self.inputs.shape)
+        return self.costs.profile
 
     @property
     def gains_from_bf16(self) -> bool:
@@ -181,7 +168,10 @@ class FederatedMethod(LightningModule, ABC):
         settings: dict[str, Any] = {
             "model": self.model,
             "inputs": self.inputs,
-            "labels": task.data.corpus.labels,
+            "labels": task.data.targets,
+            "objective": task.objective,
+            "clipping": task.clipping,
+            "report": lambda loss, rows: self.training_losses.append((loss, rows)),
             "optimizer": task.optimizer,
             "lr": self.learning_rate,
             "batch_size": task.batch_size,
@@ -195,15 +185,21 @@ class FederatedMethod(LightningModule, ABC):
         self, visits: list[Visit], contexts: list[Weights] | None = None, **changes: Any
     ) -> list[Weights]:
         """Each vehicle trains the model that it holds on its own rows, and is charged the FLOPs."""
-        epochs = self.task.local_epochs
-        jobs = []
-        for visit, context in zip(visits, contexts or [{}] * len(visits), strict=True):
-            visit.flops += epochs * len(visit.rows) * self.model_profile.training_flops
-            visit.steps += epochs * math.ceil(len(visit.rows) / self.task.batch_size)
-            jobs.append(
-                Job(self._only_the_model(visit.model), visit.rows, visit.rng, context=context)
-            )
-        return self.local_trainer(**changes).train(jobs, epochs)
+        jobs = [
+            Job(self._only_the_model(visit.model), visit.rows, visit.rng, context=context)
+            for visit, context in zip(visits, contexts or [{}] * len(visits), strict=True)
+        ]
+        own = {"steps": self.task.local_steps, "row_flops": self.costs.of_rows}
+        trainer = self.local_trainer(**own | changes)
+        penalty = (
+            trainer.penalty and jobs and self.costs.of_penalty(trainer.penalty, jobs[0].context)
+        )
+        results = trainer.run(jobs, self.task.local_epochs)
+        for visit, trained in zip(visits, results, strict=True):
+            visit.flops += trained.flops + trained.passes * (penalty or 0)
+            visit.steps += trained.steps
+            visit.loss = trained.loss
+        return [trained.weights for trained in results]
 
     @cached_property
     def _weight_names(self) -> set[str]:
@@ -212,29 +208,25 @@ class FederatedMethod(LightningModule, ABC):
     def _only_the_model(self, received: Weights) -> Weights:
         return {name: tensor for name, tensor in received.items() if name in self._weight_names}
 
+    def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+        """As Lightning's, but the round's values are always reduced to one, by default their mean.
+
+        The recorder passes it on to the loggers, with the round as its step.
+        """
+        options |= {"logger": False, "on_step": False, "on_epoch": True}
+        options["batch_size"] = options.get("batch_size") or 1
+        super().log(name, value, *arguments[:1], **options)
+
     def training_step(self, *_: object) -> None:
-        # Mixed precision is for forward passes alone. The local trainer turns it on for those.
-        with torch.autocast(self.device.type, enabled=False):
-            self.on_vehicles(self.visits)
+        self.on_vehicles(self.visits)
+        # Steps nothing but trainer.global_step, which callbacks such as ModelCheckpoint go by.
+        cast(LightningOptimizer, self.optimizers()).step()
 
-    def validation_step(self, rows: np.ndarray, *_: object) -> Tensor:
-        """The predicted class of each row."""
-        size = max(1, min(SCORING_ROWS, SCORING_FLOATS // math.prod(self.inputs.shape)))
-        parts = in_batches(rows[self._predictions[rows] < 0], size)
-        found = process_group.shared_out(
-            parts,
-            lambda own: [{"labels": self.scores(part).argmax(dim=1)} for part in own],
-            lambda part: {"labels": torch.empty(len(part), dtype=torch.long, device=self.device)},
-        )
-        for part, predicted in zip(parts, found, strict=True):
-            self._predictions[part] = predicted["labels"].cpu().numpy()
-        return torch.from_numpy(self._predictions[rows])
+    def validation_step(self, *_: object) -> None:
+        """The scoreboard does the scoring. Override it to log more."""
 
-    def forget_predictions(self) -> None:
-        self._predictions.fill(-1)
-
-    def test_step(self, rows: np.ndarray, *_: object) -> Tensor:
-        return self.validation_step(rows)
+    def test_step(self, *_: object) -> None:
+        pass
 
     def configure_optimizers(self) -> None:
         """None: each round of local training starts an optimiser of its own."""

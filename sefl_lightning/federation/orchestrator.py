@@ -1,5 +1,7 @@
 """The federated round, as a Lightning callback. One epoch is one round."""
 
+import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,7 @@ class Orchestrator(Stateful, Callback):
     includes the delivery of the model that it is scored on.
     """
 
+    state_key = "orchestrator"
     saved = (
         *("network", "uplink", "backhaul", "round", "cohort", "download_seconds"),
         *("versions", "briefing", "briefed", "memories", "rounds_selected", "local_steps"),
@@ -67,7 +70,7 @@ class Orchestrator(Stateful, Callback):
         self.working = self.cohort
         self._look_ahead()
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.round:
             self._next_scene = self.network.scene(self.round + 1, self.network.seconds)
         else:
@@ -76,6 +79,7 @@ class Orchestrator(Stateful, Callback):
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self.round += 1
+        self.method.training_losses.clear()
         if self.method.changes_every_round:
             self.method.forget_predictions()
         self.scene = self._next_scene
@@ -126,7 +130,11 @@ class Orchestrator(Stateful, Callback):
         """Refuse a run that cannot work, and let the channel fit its threshold to the payload."""
         network, method, holders = self.network, self.method, np.flatnonzero(self._row_counts)
         feasibility.check_method(network, method, holders)
-        scene, cohort = feasibility.first_cohort(network, holders, self._select, method.task.rounds)
+        self._first_cohort = self._select(self.scene, self._selection)
+        scene, cohort = self.scene, self._first_cohort
+        if not len(cohort):  # On a copy, because a rule may keep count of its calls.
+            select = partial(self._select, rule=copy.deepcopy(self._selection))
+            scene, cohort = feasibility.first_cohort(network, holders, select, method.task.rounds)
         self.first_cohort_size = len(cohort)
         sizes = feasibility.typical_sizes(
             method, [self.holdings[holder] for holder in holders], self._codec
@@ -141,7 +149,7 @@ class Orchestrator(Stateful, Callback):
         free = self.uplink.busy_until <= scene.seconds
         return scene.in_range & (self._row_counts > 0) & charged & free
 
-    def _select(self, scene: Scene) -> np.ndarray:
+    def _select(self, scene: Scene, rule: Random) -> np.ndarray:
         task = self.method.task
         candidates = Candidates(
             available=self._available(scene),
@@ -152,7 +160,7 @@ class Orchestrator(Stateful, Callback):
             memory_needed=self._memory_needed,
             seconds_needed=self.uplink.slowest_seconds,
         )
-        return self._selection(candidates, keyed_rng(task.seed, "selection", scene.round))
+        return rule(candidates, keyed_rng(task.seed, "selection", scene.round))
 
     def _visits(self, cohort: np.ndarray) -> list[Visit]:
         channel, seed = self.network.channel, self.method.task.seed
@@ -191,11 +199,12 @@ class Orchestrator(Stateful, Callback):
             for message in visit.outbox:
                 visit.exchanged_up[message.kind] += message.size(method.row_bytes)
         messages = [message for visit in visits for message in visit.outbox]
-        if messages:
+        if any(visit.exchanged_up or visit.exchanged_down or visit.flops for visit in visits):
             flops = np.array([visit.flops for visit in visits])
             network.hardware.drain(self.working, flops, np.zeros(len(flops)))
             compute = flops / network.hardware.flops_rate[self.working]
-            seconds = compute + self._exchange(visits) + [visit.link.mean_delay for visit in visits]
+            delays = [visit.link.mean_delay * bool(visit.exchanged_up) for visit in visits]
+            seconds = compute + self._exchange(visits) + delays
             network.advance(seconds.max(), compute[seconds.argmax()])
         self.briefing = method.brief(messages)
         self.backhaul.run_server()
@@ -220,7 +229,10 @@ class Orchestrator(Stateful, Callback):
     def _invite_next_cohort(self) -> None:
         network, round = self.network, self.round
         self._next_scene = scene = network.scene(round + 1, network.seconds)
-        self.cohort = cohort = self._select(scene)
+        if round:
+            self.cohort = cohort = self._select(scene, self._selection)
+        else:  # It was picked before the introductions, which take time.
+            self.cohort = cohort = self._first_cohort[self._available(scene)[self._first_cohort]]
         self.backhaul.prepare(scene, cohort, round)
         numbers, sizes = self.backhaul.downloads(scene.station[cohort], self.versions[cohort])
         self.versions[cohort] = numbers

@@ -11,7 +11,7 @@ from sefl_lightning.core.state import Stateful
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
-from sefl_lightning.models.weights import is_finite
+from sefl_lightning.models.weights import is_finite, unbounded_buffers
 from sefl_lightning.network.network import Network, Uploads
 from sefl_lightning.network.scene import Scene
 
@@ -33,6 +33,8 @@ class Flight:
 
 class Uplink(Stateful):
     saved = ("flights", "busy_until", "slowest_seconds")
+    loses_everything = False
+    """For sefl-check."""
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Uplink(Stateful):
         codec: Codec | None,
     ) -> None:
         self._network, self._method, self._policy, self._codec = network, method, policy, codec
+        self._unbounded = unbounded_buffers(method.model)
         self.flights: list[Flight] = []
         self.busy_until = np.zeros(network.hardware.vehicles)
         self.slowest_seconds = 0.0
@@ -53,7 +56,7 @@ class Uplink(Stateful):
         row_bytes = self._method.row_bytes
         for visit in visits:
             if self._codec:
-                _code(visit, self._codec)
+                _code(visit, self._codec, self._unbounded)
             for message in visit.outbox:
                 message.base = {}  # Not worth its memory from here on.
         sizes = [[message.size(row_bytes) for message in visit.outbox] for visit in visits]
@@ -110,9 +113,9 @@ class Uplink(Stateful):
             on_air = size * uploads.sent.attempts[number]
             row = ledger.record(scene.round, visit.vehicle, receiver, message.kind, on_air, seconds)
             failure = None
-            if uploads.lost[number]:
+            if uploads.lost[number] or self.loses_everything:
                 failure = "lost"
-            elif not is_finite(message.tensors):
+            elif not is_finite(message.tensors, self._unbounded):
                 failure = "diverged"
                 log.warning(
                     f"Vehicle {visit.vehicle}'s update diverged in round {scene.round}, "
@@ -155,10 +158,10 @@ class Uplink(Stateful):
         network.advance_to(last.due_seconds, last.compute_seconds)
 
 
-def _code(visit: Visit, codec: Codec) -> None:
+def _code(visit: Visit, codec: Codec, unbounded: set[str]) -> None:
     """A model goes as its change from the one that the server sent."""
     rng = keyed_rng(visit.seed, "codec", visit.vehicle, visit.round)
     for message in visit.outbox:
-        if is_finite(message.tensors):
+        if is_finite(message.tensors, unbounded):
             base = visit.model if message.kind == "model" else message.base
             message.tensors, message.coded_bytes = codec.carry(message.tensors, base, rng)

@@ -6,14 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sefl_lightning.callbacks.checkpoint import SafeCheckpointIO
 from sefl_lightning.core.batching import in_batches
 from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.inversion.attack import even
 from sefl_lightning.run import assembly, launch
+from sefl_lightning.run.checkpoint_file import SafeCheckpointIO
+from sefl_lightning.run.identity import identity
+from sefl_lightning.run.job import require_same_secret
 from sefl_lightning.run.overrides import with_path_quoted
-from sefl_lightning.run.settings import identity, in_precision
+from sefl_lightning.run.settings import in_precision
 
 SIDE, MOST_KNOWN, MOST_SEEN, MOST_VALUES = 32, 3000, 500, 2**27
 
@@ -26,12 +29,17 @@ class ExposedRun:
         config, folder, _ = launch.compose(typed, config_dir)
         assert folder
         require(folder.checkpoint.is_file(), f"{run} has no checkpoint.ckpt. Finish the run first.")
-        self.data = assembly.build_data(config)
-        config = assembly.fit_to_data(config, self.data)
-        folder.require_same_run(identity(config, self.data.digest), config["seed"], resuming=False)
-        config = in_precision(config, (folder.read("run.json") or {})["environment"])
+        data = assembly.build_data(config)
+        if not isinstance(data, ImageDataModule):
+            raise InputError("This command rebuilds images. Name a run on our image data sets.")
+        self.data, config = data, assembly.fit_to_data(config, data)
+        settings = identity(config, assembly.data_identity(data))
+        folder.require_same_run(settings, config["seed"], resuming=False)
+        manifest = folder.read("run.json") or {}
+        config = in_precision(config, manifest["environment"])
         config["trainer"] |= {"devices": 1}
-        method = assembly.assemble(config, self.data)[0].method
+        method = assembly.assemble(config, data, manifest["config_hash"]).orchestrator.method
+        require_same_secret(manifest, method.task.secret_noise.check)
         saved = SafeCheckpointIO(method.task.device).load_checkpoint(folder.checkpoint)
         method.load_state_dict(saved["state_dict"])
         self.method_name, exposure = config["method"]["name"], method.exposure()

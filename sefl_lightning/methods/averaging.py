@@ -1,13 +1,7 @@
 """Vehicles train a model and the server averages it: FedAvg, and SeFL's baseline TFL."""
 
-from collections import OrderedDict
-
-from torch import nn
-
-from sefl_lightning.federation.inputs import Pixels
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod, Task
-from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.weights import Weights, average, load_weights
 
 
@@ -40,15 +34,5 @@ class Averaging(FederatedMethod):
 class FedAvg(Averaging):
     """The whole network trains, batch-norm statistics included."""
 
-    model: nn.Sequential
-
     def __init__(self, task: Task) -> None:
-        encoder = task.encoder
-        head = nn.Linear(encoder.profile.output_shape[0], task.classes)
-        model = nn.Sequential(OrderedDict(encoder=encoder.layers, head=head))
-        super().__init__(task, model, Pixels(task.data, encoder.preprocessing, task.device))
-
-    def classifier(self) -> Classifier:
-        return Classifier(
-            self.task.encoder.preprocessing, self.model[0], nn.Sequential(self.model[1])
-        )
+        super().__init__(task)

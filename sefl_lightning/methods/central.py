@@ -32,7 +32,7 @@ class Central(Budgeted):
         return mosaic.pack_images(pixels, self.image_format, round(100 - coarseness))
 
     def unpack(self, payload: bytes, count: int) -> Tensor:
-        channels = self.task.data.corpus.images.channels
+        channels = self.task.images.corpus.images.channels
         return self.onboard.project(mosaic.unpack_images(payload, count, self._size, channels))
 
     def charge_for_packing(self, visit: Visit, rows: np.ndarray) -> None:

@@ -23,7 +23,7 @@ class FTFL(Averaging):
         (width,) = onboard.features.shape
         standardiser = Standardiser(width)
         super().__init__(
-            task, zero_linear(width, task.classes), Standardised(onboard.features, standardiser)
+            task, zero_linear(width, task.outputs), Standardised(onboard.features, standardiser)
         )
         self.onboard, self.standardiser, self.standardise = onboard, standardiser, standardise
 
@@ -57,4 +57,4 @@ class FTFL(Averaging):
     def classifier(self) -> Classifier:
         head, encoder = copy.deepcopy(self.model), self.task.encoder
         load_weights(head, self.standardiser.fold(weights_of(head)))
-        return Classifier(encoder.preprocessing, encoder.layers, nn.Sequential(UnitLength(), head))
+        return Classifier(encoder.pixels, encoder.layers, nn.Sequential(UnitLength(), head))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.federation.inputs import Features, Inputs
+from sefl_lightning.federation.inputs import Features
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Exposure, Task
 from sefl_lightning.methods.averaging import Averaging
@@ -16,6 +16,7 @@ from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.profile import profile
 from sefl_lightning.models.weights import Weights
 from sefl_lightning.training import process_group
+from sefl_lightning.training.inputs import Inputs
 
 C1_WIDTH = 512
 
@@ -56,13 +57,18 @@ class HFL(Averaging):
                 "method=hfl splits a ResNet at its last block. Use encoder=resnet18 or deeper."
             )
         require(
+            task.optimizer.is_elementwise and task.objective.keeps_samples_apart,
+            "method=hfl steps all vehicles together. Use optimizer=sgd or adamw, and a built-in "
+            "objective.",
+        )
+        require(
             process_group.size() == 1,
             "method=hfl steps all vehicles through one server, so it cannot be shared out. "
             "Use trainer.devices=1.",
         )
         onboard = OnboardEncoder(task, encoder.up_to(encoder.last_block), unit_length=False)
         super().__init__(
-            task, nn.Linear(C1_WIDTH, task.classes), ServerActivations(onboard.features, self)
+            task, nn.Linear(C1_WIDTH, task.outputs), ServerActivations(onboard.features, self)
         )
         self.onboard, self.sent, self.stored = onboard, RowSet(task), RowSet(task)
         c1 = nn.Linear(encoder.profile.output_shape[0], C1_WIDTH)
@@ -90,6 +96,8 @@ class HFL(Averaging):
                 ready[number].exchange_down("activations", {"activations": down})
                 ready[number].exchange_up("gradients", {"gradients": up})
             self.inputs.on_server.backward(activations.grad / len(numbers))
+            if self.task.clipping:
+                self.task.clipping([own.grad[None] for own in parameters if own.grad is not None])
             step_server(parameters)
             self.server_flops += len(activations) * self._server_cost
 
@@ -122,5 +130,5 @@ class HFL(Averaging):
     def classifier(self) -> Classifier:
         encoder = self.task.encoder
         return Classifier(
-            encoder.preprocessing, encoder.layers, nn.Sequential(*self.server[1:], self.model)
+            encoder.pixels, encoder.layers, nn.Sequential(*self.server[1:], self.model)
         )

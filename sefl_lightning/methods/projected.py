@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from sefl_lightning.coding.transform import MapTransform
 from sefl_lightning.core.batching import in_batches
 from sefl_lightning.data.leaves import dead_leaves
-from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.frozen import Onboard
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.weights import Weights
 from sefl_lightning.storage.scratch import ScratchMaps
 from sefl_lightning.training.inference import FrozenEncoder
+from sefl_lightning.training.inputs import Inputs
 
 EXAMPLES, EXAMPLE_PIXELS = 1024, 2**23
 
@@ -30,7 +30,7 @@ class ProjectedEncoder(Onboard):
         self._frozen = FrozenEncoder(encoder, task.device, task.inference_precision)
         size = encoder.preprocessing.image_size
         leaves = dead_leaves(min(EXAMPLES, EXAMPLE_PIXELS // size**2), size)
-        self.leaves = leaves[..., : task.data.corpus.images.channels]
+        self.leaves = leaves[..., : task.images.corpus.images.channels]
         examples = torch.cat(list(self._encoded_batches(self.leaves)))
         self.transform = MapTransform(examples, channels, dimensions)
         self.maps = ProjectedMaps(task, self)
@@ -50,7 +50,7 @@ class ProjectedEncoder(Onboard):
             return torch.cat([finish(maps) for maps in batches])
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
-        return self._task.data.fixed_view(rows, self.encoder.preprocessing.image_size)
+        return self._task.images.fixed_view(rows, self.encoder.preprocessing.image_size)
 
     def coefficients(self, rows: np.ndarray) -> Tensor:
         return self.transform.analyse(self.maps(rows))
@@ -77,10 +77,10 @@ class ProjectedMaps(Inputs):
         data = self._task.data
         self._table = ScratchMaps(data.cache_dir, len(data.corpus.labels), self.shape)
 
-    def encode(self, rows: np.ndarray) -> None:
+    def warm_up(self, rows: np.ndarray) -> None:
         for part in in_batches(rows[~self._table.holds(rows)], 256):
             self._table[part] = self._onboard.project(self._onboard.pixels(part))
 
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
-        self.encode(rows)
+        self.warm_up(rows)
         return self._table[rows].to(self._task.device)

@@ -12,7 +12,7 @@ from sefl_lightning.methods.server_step import ServerStep
 from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.models.weights import Weights, as_vector, from_vector, weights_of
 from sefl_lightning.storage.room import require_memory
-from sefl_lightning.training.optimizer import SGD
+from sefl_lightning.training.optimizer import is_plain_sgd
 
 CONTROL = "control/"
 
@@ -25,7 +25,7 @@ class Scaffold(ServerStep):
 
     def __init__(self, task: Task, server_lr: Positive) -> None:
         require(
-            type(task.optimizer) is SGD and task.optimizer.momentum == 0,
+            is_plain_sgd(task.optimizer),
             "method=scaffold reads gradients off plain SGD steps. "
             "Use optimizer=sgd optimizer.momentum=0.",
         )

@@ -25,7 +25,7 @@ class SeFL(FederatedMethod):
     def __init__(self, task: Task, server_epochs: Count, standardise: Flag) -> None:
         onboard = OnboardEncoder(task, task.encoder)
         (width,) = onboard.features.shape
-        super().__init__(task, zero_linear(width, task.classes), onboard.features)
+        super().__init__(task, zero_linear(width, task.outputs), onboard.features)
         self.onboard, self.sent, self.standardiser = onboard, RowSet(task), Standardiser(width)
         self.server_epochs, self.standardise = server_epochs, standardise
         # The server's store: the staleness weight of each row that has arrived, and 0 for the rest.
@@ -79,6 +79,4 @@ class SeFL(FederatedMethod):
 
     def classifier(self) -> Classifier:
         encoder = self.task.encoder
-        return Classifier(
-            encoder.preprocessing, encoder.layers, nn.Sequential(UnitLength(), self.model)
-        )
+        return Classifier(encoder.pixels, encoder.layers, nn.Sequential(UnitLength(), self.model))

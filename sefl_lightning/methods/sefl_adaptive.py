@@ -11,13 +11,14 @@ from torch import Tensor
 from sefl_lightning.coding.privacy import GaussianMechanism
 from sefl_lightning.coding.transform import pack_coefficients, unpack_coefficients
 from sefl_lightning.core.checks import Count, number
-from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.budgeted.method import Budgeted
 from sefl_lightning.methods.budgeted.store import DenoisedMaps, StoredMaps
 
 # Every coefficient takes noise, so under privacy only a few are worth sending.
 PRIVATE_DIMENSIONS = 128
+Epsilon = Annotated[float, number("a number from 0.1 to 10,000", lambda own: 0.1 <= own <= 1e4)]
+Delta = Annotated[float, number("a number from 1e-12 to 0.1", lambda own: 1e-12 <= own <= 0.1)]
 
 
 class AdaptiveSeFL(Budgeted):
@@ -28,13 +29,8 @@ class AdaptiveSeFL(Budgeted):
         self,
         task: Task,
         dimensions: Count | None,
-        epsilon: Annotated[
-            float, number("a number from 0.1 to 10,000", lambda own: 0.1 <= own <= 1e4)
-        ]
-        | None,
-        delta: Annotated[
-            float, number("a number from 1e-12 to 0.1", lambda own: 1e-12 <= own <= 0.1)
-        ],
+        epsilon: Epsilon | None,
+        delta: Delta,
         **plan: Any,
     ) -> None:
         if epsilon:
@@ -43,6 +39,7 @@ class AdaptiveSeFL(Budgeted):
         super().__init__(task, dimensions=dimensions, **plan)
         radius = float(self.onboard.transform.deviations.norm())
         self.privacy = GaussianMechanism(epsilon, delta, radius) if epsilon else None
+        self._secret = task.secret_noise.claim() if epsilon else task.secret_noise
         self._noise = self.privacy.deviation if self.privacy else 0.0
 
     def pack(self, rows: np.ndarray, coarseness: float) -> bytes:
@@ -56,9 +53,8 @@ class AdaptiveSeFL(Budgeted):
     def _pack(self, coefficients: Tensor, rows: np.ndarray, coarseness: float) -> bytes:
         if self.privacy:
             # An image keeps its noise, so sending it again gives nothing more away.
-            seed, width = self.task.seed, coefficients.shape[1]
-            purpose = f"noise {self.privacy.epsilon:g} {self.privacy.delta:g} {width}"
-            noise = np.stack([keyed_rng(seed, purpose, row).normal(size=width) for row in rows])
+            width = coefficients.shape[1]
+            noise = np.stack([self._secret.rng("image", row).normal(size=width) for row in rows])
             coefficients = self.privacy(coefficients, coefficients.new_tensor(noise))
         return pack_coefficients(coefficients.cpu().numpy(), coarseness * max(1, self._noise))
 

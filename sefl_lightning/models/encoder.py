@@ -2,20 +2,26 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.core.checks import whole
-from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.checks import Number, Positive, whole
+from sefl_lightning.core.errors import InputError, first_line, require
 from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.core.limits import MAX_IMAGE_SIZE
-from sefl_lightning.models.profile import Profile, profile
+from sefl_lightning.core.source import source_digest
+from sefl_lightning.core.structure import call, describe
+from sefl_lightning.models.profile import Profile, profile_run
 from sefl_lightning.models.weights import weights_digest
 
 ImageSize = Annotated[int, whole(8, MAX_IMAGE_SIZE)]
+USUAL_IMAGE_SIZE = 224
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+MNIST_MEAN, MNIST_DEVIATION = 0.1307, 0.3081
 
 
 @dataclass(frozen=True)
@@ -40,13 +46,73 @@ class Preprocessing:
         return len(self.mean), self.image_size, self.image_size
 
 
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings:
+    """How our images are prepared for a user's model or encoder."""
+
+    image_size: ImageSize | None = None
+    mean: list[Number] | None = None
+    deviation: list[Positive] | None = None
+
+    def preprocessing(self, shapes: np.ndarray) -> Preprocessing:
+        """`shapes` are the images' (height, width, channels)."""
+        sides, grey = np.unique(shapes[:, :2]), shapes[0, 2] == 1
+        own_size = int(sides[0]) if len(sides) == 1 else USUAL_IMAGE_SIZE
+        mean = self.mean or ((MNIST_MEAN,) if grey else IMAGENET_MEAN)
+        deviation = self.deviation or ((MNIST_DEVIATION,) if grey else IMAGENET_DEVIATION)
+        channels = max(len(mean), len(deviation), shapes[0, 2])
+        require(
+            {len(mean), len(deviation), shapes[0, 2]} <= {1, channels},
+            f"mean and deviation need one value, or one for each of the {channels} channels.",
+        )
+        values = (tuple(np.broadcast_to(own, channels).tolist()) for own in (mean, deviation))
+        return Preprocessing(self.image_size or own_size, *values)
+
+
+class Spreading(nn.Module):
+    """A user's module as the first of several layers, with its inputs spread as it asks."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Any) -> Tensor:
+        outputs = call(self.module, inputs)
+        if not isinstance(outputs, Tensor):
+            raise InputError(
+                f"The encoder gives {describe(outputs)}. Return one tensor, with a row of features "
+                "for each sample."
+            )
+        return outputs
+
+
+def as_layers(module: nn.Module) -> nn.Sequential:
+    """A user's encoder, giving a vector for each sample."""
+    layers = module if type(module) is nn.Sequential else [Spreading(module)]
+    return nn.Sequential(*layers, nn.Flatten())
+
+
 @dataclass(frozen=True)
 class Encoder:
     layers: nn.Sequential
-    preprocessing: Preprocessing
+    pixels: Preprocessing | None
+    """None if it reads a user's data as that comes."""
     pretrained: bool = False
     last_block: int | None = None
     """Where split learning cuts `layers`, if they have residual blocks."""
+    example: Any = None
+    """A batch of one input, in place of `pixels`."""
+    origin: str = ""
+    """Stands for the keys that built it, which its layers and weights need not show."""
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        if self.pixels is None:
+            raise InputError("This method needs the images themselves. Use data=folder.")
+        return self.pixels
+
+    def one_input(self) -> Any:
+        return self.example if self.pixels is None else torch.zeros(1, *self.pixels.shape)
 
     def up_to(self, layer: int) -> "Encoder":
         return replace(self, layers=self.layers[:layer], last_block=None)
@@ -64,14 +130,17 @@ class Encoder:
     @cached_property
     def profile(self) -> Profile:
         try:
-            return profile(self.layers, self.preprocessing.shape)
-        except (RuntimeError, AssertionError) as error:
-            size, cause = self.preprocessing.image_size, str(error).partition("\n")[0]
-            raise InputError(
-                f"This encoder fails at {size} px ({cause}). Change encoder.image_size."
-            ) from None
+            return profile_run(self.layers, lambda own: own(self.one_input()), samples=1)
+        except (RuntimeError, AssertionError, TypeError, ValueError, IndexError, KeyError) as error:
+            where = f"on inputs that are {describe(self.example)}"
+            cure = "Name an encoder that fits the data, or a whole network with model"
+            if self.pixels:
+                where, cure = f"at {self.pixels.image_size} px", "Change encoder.image_size"
+            raise InputError(f"This encoder fails {where} ({first_line(error)}). {cure}.") from None
 
     @cached_property
     def digest(self) -> str:
-        """Changes with anything that changes the output: layers, weights, preprocessing."""
-        return fingerprint(repr(self.layers), repr(self.preprocessing), weights_digest(self.layers))
+        """Changes with anything that changes the output: code, layers, weights, preprocessing."""
+        code = source_digest(*{type(layer) for layer in self.layers.modules()})
+        weights = weights_digest(self.layers.state_dict().values())
+        return fingerprint(code, self.origin, repr(self.layers), repr(self.pixels), weights)

@@ -1,10 +1,19 @@
 """Heads, and the layers that condition their input."""
 
+from collections import OrderedDict
+
 import torch
 from torch import Tensor, nn
 
+from sefl_lightning.models.encoder import Encoder
+
 # Keeps a feature that is almost always zero from being blown up into noise.
 VARIANCE_FLOOR = 0.01
+
+
+def with_head(encoder: Encoder, outputs: int) -> nn.Sequential:
+    head = nn.Linear(encoder.profile.output_shape[0], outputs)
+    return nn.Sequential(OrderedDict(encoder=encoder.layers, head=head))
 
 
 def zero_linear(features: int, classes: int) -> nn.Linear:

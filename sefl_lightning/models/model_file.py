@@ -8,9 +8,10 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import nn
 
 from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.structure import call
 from sefl_lightning.models import conv_head, resnet, small
 from sefl_lightning.models.encoder import Encoder, Preprocessing
 from sefl_lightning.models.heads import UnitLength
@@ -46,16 +47,31 @@ HEAD_LAYERS: dict[str, Callable[[Weights], nn.Module]] = {
 
 
 class Classifier(nn.Module):
-    """From uint8 pixels (N, size, size, channels) to a score for each class."""
+    """The whole trained network, whatever its objective.
+
+    With `preprocessing` it reads uint8 pixels (N, size, size, channels), and otherwise a batch of
+    the user's inputs. A model that has no separate head is all `encoder`.
+    """
 
     def __init__(
-        self, preprocessing: Preprocessing, encoder: nn.Module, head: nn.Sequential
+        self, preprocessing: Preprocessing | None, encoder: nn.Module, head: nn.Sequential
     ) -> None:
         super().__init__()
         self.preprocessing, self.encoder, self.head = preprocessing, encoder, head
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.head(self.encoder(self.preprocessing(pixels)))
+    def forward(self, inputs: Any) -> Any:
+        if self.preprocessing:
+            inputs = self.preprocessing(inputs).contiguous()
+        return self.head(call(self.encoder, inputs))
+
+
+def as_classifier(
+    model: nn.Module, preprocessing: Preprocessing | None, encoder: Encoder | None
+) -> Classifier:
+    """Split at the head, if `model` is the encoder with one."""
+    if encoder and type(model) is nn.Sequential and len(model) == 2 and model[0] is encoder.layers:
+        return Classifier(preprocessing, model[0], nn.Sequential(model[1]))
+    return Classifier(preprocessing, model, nn.Sequential())
 
 
 @dataclass(frozen=True)
@@ -70,14 +86,16 @@ class SavedModel:
 
 def save_model(path: Path, model: SavedModel, encoder_settings: dict[str, Any]) -> None:
     classifier = model.classifier
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in classifier.state_dict().items()}
+    tensors = {
+        name: tensor.cpu().contiguous().clone() for name, tensor in classifier.state_dict().items()
+    }
     description = {
         "format_version": FORMAT_VERSION,
         "classes": model.classes,
         "shrink_to": model.shrink_to,
         "precision": model.precision,
-        "preprocessing": asdict(classifier.preprocessing),
-        "encoder": {key: encoder_settings[key] for key in ("name", "_target_")},
+        "preprocessing": classifier.preprocessing and asdict(classifier.preprocessing),
+        "encoder": {key: encoder_settings.get(key) for key in ("name", "_target_")},
         "encoder_layers": _kinds(classifier.encoder),
         "head": _kinds(classifier.head),
     }

@@ -1,14 +1,19 @@
 """What one input costs a model. Simulated time and memory come from here, never from a clock."""
 
-import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from sefl_lightning.core.structure import leaves
 from sefl_lightning.models.flops import count_flops
+from sefl_lightning.models.weights import copy_of
 
 FLOAT_BYTES = 4
+# The backward pass costs twice the forward.
+TRAINING_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -21,8 +26,7 @@ class Profile:
 
     @property
     def training_flops(self) -> int:
-        """The backward pass costs twice the forward."""
-        return 3 * self.flops
+        return TRAINING_PASSES * self.flops
 
     def training_bytes(self, batch_size: int) -> int:
         """Weights, gradients and momentum, and every layer's output for a batch."""
@@ -30,16 +34,22 @@ class Profile:
 
 
 def profile(model: nn.Module, input_shape: tuple[int, ...]) -> Profile:
-    model = copy.deepcopy(model).cpu().eval()
+    return profile_run(model, lambda own: own(torch.zeros(1, *input_shape)), samples=1)
+
+
+def profile_run(model: nn.Module, run: Callable[[nn.Module], Any], samples: int) -> Profile:
+    """`run` passes so many samples through a copy of the model, on the CPU."""
+    model = copy_of(model).cpu().eval()
     outputs: list[int] = []
 
     def count(layer: nn.Module, inputs: object, output: object) -> None:
-        if isinstance(output, Tensor) and not any(layer.children()):
-            outputs.append(output.numel())
+        if not any(layer.children()):
+            outputs.extend(own.numel() for own in leaves(output) if isinstance(own, Tensor))
 
     for layer in model.modules():
         layer.register_forward_hook(count)
-    results: list[Tensor] = []
-    flops = count_flops(lambda: results.append(model(torch.zeros(1, *input_shape))))
+    results: list[Any] = []
+    flops = count_flops(lambda: results.append(run(model)))
+    shape = tuple(results[0].shape[1:]) if isinstance(results[0], Tensor) else ()
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    return Profile(tuple(results[0].shape[1:]), flops, parameters, sum(outputs))
+    return Profile(shape, flops // samples, parameters, sum(outputs) // samples)

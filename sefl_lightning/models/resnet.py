@@ -9,11 +9,15 @@ from torch import Tensor, nn
 
 from sefl_lightning.core.checks import Flag, PathKey
 from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.models.encoder import Encoder, ImageSize, Preprocessing
+from sefl_lightning.models.encoder import (
+    IMAGENET_DEVIATION,
+    IMAGENET_MEAN,
+    Encoder,
+    ImageSize,
+    Preprocessing,
+)
 from sefl_lightning.models.weights import read_weights
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 NAMES = ("resnet18", "resnet34", "resnet50", "resnet101")
 WEIGHTS_FILE = "model.safetensors"
 CONTRAST_FLOOR = 2.55

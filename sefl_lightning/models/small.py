@@ -3,9 +3,13 @@
 from torch import nn
 
 from sefl_lightning.core.errors import require
-from sefl_lightning.models.encoder import Encoder, ImageSize, Preprocessing
-
-MNIST_MEAN, MNIST_DEVIATION = 0.1307, 0.3081
+from sefl_lightning.models.encoder import (
+    MNIST_DEVIATION,
+    MNIST_MEAN,
+    Encoder,
+    ImageSize,
+    Preprocessing,
+)
 
 
 def cnn(image_size: ImageSize, channels: int) -> Encoder:

@@ -1,8 +1,10 @@
 """A model's weights as plain tensors, the form in which they travel."""
 
+import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 from sefl_lightning.core.errors import InputError
 
 Weights = dict[str, Tensor]
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def read_weights(path: Path) -> Weights:
@@ -25,11 +28,17 @@ def read_weights(path: Path) -> Weights:
 
 
 def weights_of(model: nn.Module) -> Weights:
-    """A copy of the parameters and batch-norm statistics. Step counters stay behind."""
+    """A copy of the parameters and batch-norm statistics. Step counters stay behind.
+
+    A tensor that has two names, as in a layer that is used twice, is there under the first.
+    """
+    seen: dict[int, str] = {}
     return {
-        name: tensor.clone()
-        for name, tensor in model.state_dict().items()
-        if tensor.is_floating_point()
+        name: tensor.detach().clone()
+        for name, tensor in model.state_dict(keep_vars=True).items()
+        if isinstance(tensor, Tensor)
+        and tensor.is_floating_point()
+        and seen.setdefault(id(tensor), name) == name
     }
 
 
@@ -37,11 +46,18 @@ def load_weights(model: nn.Module, weights: Weights) -> None:
     model.load_state_dict(model.state_dict() | weights)
 
 
+def copy_of(model: Module) -> Module:
+    """Pruning and weight norm keep a computed weight, which deepcopy refuses by itself."""
+    held = (own for layer in model.modules() for own in vars(layer).values())
+    computed = [own for own in held if isinstance(own, Tensor) and not own.is_leaf]
+    return copy.deepcopy(model, {id(own): own.detach() for own in computed})
+
+
 def average(models: Sequence[Weights], shares: Sequence[float]) -> Weights:
     total = sum(shares)
     mean = {name: torch.zeros_like(tensor) for name, tensor in models[0].items()}
     for model, share in zip(models, shares, strict=True):
-        for name, tensor in mean.items():
+        for name, tensor in mean.items() if share else ():  # 0 times infinity is NaN.
             tensor.add_(model[name], alpha=share / total)
     return mean
 
@@ -55,10 +71,11 @@ def from_vector(vector: Tensor, like: Weights) -> Weights:
     return {name: part.view(like[name].shape) for name, part in zip(like, parts, strict=True)}
 
 
-def weights_digest(model: nn.Module) -> str:
+def weights_digest(tensors: Iterable[Any]) -> str:
     digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().contiguous().numpy().data)
+    for tensor in tensors:
+        if isinstance(tensor, Tensor):
+            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -66,8 +83,13 @@ def size_in_bytes(weights: Weights) -> int:
     return sum(tensor.nbytes for tensor in weights.values())
 
 
-def is_finite(weights: Weights) -> bool:
+def is_finite(weights: Weights, but: Collection[str] = ()) -> bool:
     """By sums, which is quick and also catches values so large that they overflow."""
-    return not weights or bool(
-        torch.stack([t.sum().float() for t in weights.values()]).isfinite().all()
-    )
+    sums = [own.sum().float() for name, own in weights.items() if name not in but]
+    return not sums or bool(torch.stack(sums).isfinite().all())
+
+
+def unbounded_buffers(model: nn.Module) -> set[str]:
+    """Those that start out infinite, as an attention mask does. That is no sign of divergence."""
+    buffers = model.named_buffers(remove_duplicate=False)
+    return {name for name, buffer in buffers if not is_finite({name: buffer})}

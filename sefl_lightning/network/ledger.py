@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sefl_lightning.core.state import Stateful
+from sefl_lightning.storage.schema import UPLINK_FATES
 
 SERVER = -1
 """Nodes are numbered: vehicles from 0 up, the server, then roadside units from -2 down."""
 
-UPLINK_FATES = ("on_time", "late", "dropped", "lost", "diverged")
 # "delivered" is for what no deadline applies to: downlink, backhaul and exchanges.
 FATES = (*UPLINK_FATES, "delivered")
 ROW = np.dtype(

@@ -1,48 +1,88 @@
 """From a config to the objects that run it."""
 
 import logging
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
+from lightning.pytorch import Callback
 
+from sefl_lightning.callbacks.component_state import ComponentState
 from sefl_lightning.core.errors import require
+from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.core.global_randomness import seeded
 from sefl_lightning.core.randomness import keyed_rng
-from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.data.partition import IID
-from sefl_lightning.federation.method import FederatedMethod, Task
+from sefl_lightning.data.adapter import DataModuleAdapter
+from sefl_lightning.data.federated import FederatedData
+from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.mobility.motion import routes
 from sefl_lightning.network.network import Network
 from sefl_lightning.run.checks import check
-from sefl_lightning.run.settings import Config, build
-from sefl_lightning.training.devices import has_fast_bf16
+from sefl_lightning.run.components import adapter_keys, build, build_with_needs
+from sefl_lightning.run.options import Config, built_in
+from sefl_lightning.run.task_setup import build_task
+from sefl_lightning.training.layout import bears_channels_last, to_channels_last
 
 log = logging.getLogger(__name__)
+# These deal samples out by their label, or by the level of their target.
+BY_LABEL = ("exclusive", "dirichlet", "shards", "spatial")
 
 
-def build_data(config: Config) -> ImageDataModule:
-    return build(config["data"], cache_dir=config["cache_dir"])
+@dataclass(frozen=True)
+class Simulation:
+    orchestrator: Orchestrator
+    owners: np.ndarray
+    """The vehicle that holds each row of the data set, or -1."""
+    component_state: Callback
 
 
-def fit_to_data(config: Config, data: ImageDataModule) -> Config:
+def build_data(config: Config) -> FederatedData:
+    own = config["data"]
+    with seeded(own.get("seed") or 0):
+        source = build_with_needs(own, "data", cache_dir=config["cache_dir"])
+    if isinstance(source, FederatedData):
+        return source
+    return DataModuleAdapter(source, config["cache_dir"], **adapter_keys("data", own))
+
+
+def data_identity(data: FederatedData) -> Config:
+    """What stands for the data's contents among a run's settings."""
+    return {"data.root": data.digest, "data.class_names": fingerprint(data.corpus.classes)[:8]}
+
+
+def fit_to_data(config: Config, data: FederatedData) -> Config:
     """Settle the keys that depend on what the data set turns out to hold."""
     partition, vehicles = config["partition"], len(data.corpus.vehicles)
     if partition["name"] == "auto":
-        natural = partition | {"name": "natural"}
-        partition = natural if vehicles else {"name": "iid", "_target_": f"{IID.__module__}.IID"}
-        log.info(f"Using partition={partition['name']}")
+        name = "natural" if vehicles else "iid"
+        partition = built_in("partition")[name] | {"name": name}
+        log.info(f"Using partition={name}")
     if partition["name"] == "natural":
         require(
             vehicles,
-            "partition=natural needs a CSV with a vehicle column. Add one, or use partition=iid.",
+            "partition=natural needs data that names each sample's vehicle, as in a CSV with a "
+            "vehicle column. Add that, or use partition=iid.",
         )
         log.info(f"The data names {vehicles:,} vehicles, so that is the size of the fleet")
         config = config | {"vehicles": vehicles}
+    require(
+        partition["name"] not in BY_LABEL or np.ptp(data.corpus.labels),
+        f"partition={partition['name']} deals samples out by their target, and these targets have "
+        "no class or level. Use partition=iid or natural.",
+    )
+    require(
+        len(data.split.val) or config["stop_at"] is None,
+        "stop_at needs validation data. Raise data.val_fraction, or add drives.",
+    )
     check(config)
-    return config | {"partition": partition, "data": config["data"] | {"split": data.split_name}}
+    config = config | {"partition": partition}
+    if isinstance(data, DataModuleAdapter):
+        return config
+    return config | {"data": config["data"] | {"split": data.split_name}}
 
 
 def build_network(config: Config) -> Network:
@@ -57,7 +97,7 @@ def build_network(config: Config) -> Network:
     )
 
 
-def partition(config: Config, data: ImageDataModule, network: Network) -> np.ndarray:
+def partition(config: Config, data: FederatedData, network: Network) -> np.ndarray:
     """The vehicle that holds each row of the data set, or -1 for a test row."""
     vehicles, labels = config["vehicles"], data.corpus.labels
     rows = np.union1d(data.split.train, data.split.val)
@@ -68,76 +108,63 @@ def partition(config: Config, data: ImageDataModule, network: Network) -> np.nda
     owners = np.full(len(labels), -1)
     owners[rows] = partitioner(labels[rows], vehicles, keyed_rng(config["seed"], "partition"))
     require(
-        (owners[rows] >= 0).all() and owners.max() < vehicles,
+        (owners[data.split.train] >= 0).all() and owners.max() < vehicles,
         f"partition={config['partition']['name']} must give each sample a vehicle "
         f"from 0 to {vehicles - 1}.",
     )
     return owners
 
 
-def assemble(
-    config: Config, data: ImageDataModule, local_rank: int = 0
-) -> tuple[Orchestrator, np.ndarray]:
-    """With the owner of each row."""
+def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int = 0) -> Simulation:
+    """`run` stands for all of the run's settings. Its privacy noise is its alone."""
     network, device = build_network(config), _device(config["trainer"], local_rank)
     owners = partition(config, data, network)
-    return build_orchestrator(config, data, network, owners, device), owners
+    holdings = _holdings(config, data, owners)
+    holders = sum(len(rows) > 0 for rows in holdings)
+    if empty := len(holdings) - holders:
+        log.info(f"{empty} of {len(holdings)} vehicles have no training data, and sit out")
+    task = build_task(config, data, holders, device, run)
+    method = build(config["method"], task=task)
+    require(
+        isinstance(method, FederatedMethod),
+        f"method={config['method']['name']} is no FederatedMethod. To train a network of your own, "
+        "name it with model and use method=fedavg.",
+    )
+    _lay_out(method.to(device))
+    selection, codec = build(config["selection"]), build(config["codec"])
+    state = ComponentState(
+        {"method": method, "selection": selection, "codec": codec, "objective": task.objective}
+        | {name: getattr(network, name) for name in ("mobility", "topology", "channel")}
+        | {"optimizer": task.optimizer}
+    )
+    policy = StragglerPolicy(config["policy"], config["max_staleness"], config["staleness_decay"])
+    return Simulation(
+        Orchestrator(method, network, selection, policy, holdings, codec), owners, state
+    )
 
 
-def build_orchestrator(
-    config: Config,
-    data: ImageDataModule,
-    network: Network,
-    owners: np.ndarray,
-    device: torch.device,
-) -> Orchestrator:
+def _holdings(config: Config, data: FederatedData, owners: np.ndarray) -> list[np.ndarray]:
+    """Each vehicle's training rows. A fast_dev_run also cuts the data set down to a few batches."""
     shuffled = keyed_rng(config["seed"], "order").permutation(data.split.train)
     by_vehicle = shuffled[np.argsort(owners[shuffled], kind="stable")]
     counts = np.bincount(owners[shuffled], minlength=config["vehicles"])
-    if empty := int((counts == 0).sum()):
-        log.info(f"{empty} of {len(counts)} vehicles have no training data, and sit out")
-    return Orchestrator(
-        method=_build_method(config, data, len(counts) - empty, device),
-        network=network,
-        selection=build(config["selection"]),
-        policy=StragglerPolicy(
-            config["policy"], config["max_staleness"], config["staleness_decay"]
-        ),
-        holdings=np.split(by_vehicle, counts.cumsum()[:-1]),
-        codec=build(config["codec"]),
-    )
+    holdings = np.split(by_vehicle, counts.cumsum()[:-1])
+    if most := (config["trainer"].get("fast_dev_run") or 0) * config["batch_size"]:
+        holdings, split = [rows[:most] for rows in holdings], data.split
+        train = np.sort(np.concatenate(holdings))
+        data.split = replace(split, train=train, val=split.val[:most], test=split.test[:most])
+    return holdings
 
 
-def training_precision(config: Config, method: FederatedMethod) -> str:
-    if config["trainer"]["precision"] != "auto":
-        return config["trainer"]["precision"]
-    fast = method.gains_from_bf16 and has_fast_bf16(method.task.device)
-    return "bf16-mixed" if fast else "32-true"
-
-
-def _build_method(
-    config: Config, data: ImageDataModule, holders: int, device: torch.device
-) -> FederatedMethod:
-    torch.manual_seed(int(keyed_rng(config["seed"], "weights").integers(2**62)))
-    shared = (
-        "seed",
-        "vehicles",
-        "rounds",
-        "local_epochs",
-        "batch_size",
-        "cohort_size",
-        "inference_precision",
-    )
-    task = Task(
-        data=data,
-        encoder=build(config["encoder"], channels=data.corpus.images.channels),
-        optimizer=build(config["optimizer"]),
-        device=device,
-        holders=holders,
-        budget=(config["budget_mib"] or np.inf) * 2**20,
-        **{key: config[key] for key in shared},
-    )
-    return build(config["method"], task=task).to(task.device, memory_format=torch.channels_last)
+def _lay_out(method: FederatedMethod) -> None:
+    inputs = method.inputs
+    if len(inputs.shape) == 3 and inputs.channels_last:
+        example = torch.zeros(2, *inputs.shape).to(method.device, memory_format=torch.channels_last)
+        inputs.channels_last = not method.task.objective.runs_model_plainly or bears_channels_last(
+            method.model, lambda own: own(example)
+        )
+    if inputs.channels_last:
+        to_channels_last(method)
 
 
 def _device(trainer: Config, local_rank: int) -> torch.device:

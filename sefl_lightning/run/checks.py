@@ -1,196 +1,121 @@
-"""What each config key may be. Runs before anything slow is imported."""
+"""What the keys of the run as a whole may be. Runs before anything slow is imported."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from omegaconf import MISSING
-
-from sefl_lightning.core.errors import require
-from sefl_lightning.core.limits import MAX_IMAGE_SIZE, MAX_ROUNDS, MAX_UNITS, MAX_VEHICLES
-
-
-class Rule(NamedTuple):
-    wanted: str
-    holds: Callable[[Any], bool]
-
-
-def number(wanted: str, holds: Callable[[float], bool]) -> Rule:
-    return Rule(wanted, lambda v: type(v) in (int, float) and math.isfinite(v) and holds(v))
-
-
-def whole(least: int, most: int = 2**31 - 1) -> Rule:
-    wanted = f"a whole number from {least}" + (f" to {most:,}" if most < 2**31 - 1 else " up")
-    return Rule(wanted, lambda value: type(value) is int and least <= value <= most)
-
-
-def one_of(*options: str) -> Rule:
-    return Rule("one of " + ", ".join(options), lambda value: value in options)
-
-
-def or_null(rule: Rule) -> Rule:
-    return Rule(f"{rule.wanted}, or null", lambda value: value is None or rule.holds(value))
-
-
-def list_of(rule: Rule, least: int = 1, most: float = math.inf) -> Rule:
-    return Rule(
-        f"a list in which each entry is {rule.wanted}",
-        lambda v: isinstance(v, list) and least <= len(v) <= most and all(map(rule.holds, v)),
-    )
-
-
-def range_of(rule: Rule) -> Rule:
-    pair = list_of(rule, 2, 2)
-    return Rule(f"[lowest,highest], each {rule.wanted}", lambda v: pair.holds(v) and v[0] <= v[1])
-
-
-ANY_NUMBER = number("a number", lambda _: True)
-POSITIVE = number("a number above 0", lambda value: value > 0)
-NOT_NEGATIVE = number("a number from 0 up", lambda value: value >= 0)
-FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
-BELOW_ONE = number("a number from 0 to below 1", lambda value: 0 <= value < 1)
-ABOVE_ZERO = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
-DECIBELS = number("a number from -200 to 200", lambda value: abs(value) <= 200)
-FLAG = Rule("true or false", lambda value: isinstance(value, bool))
-PATH = Rule("a path", lambda value: isinstance(value, str | int) and value != "")
-FAILURE = Rule(
-    "[unit,first round] or [unit,first round,last round]",
-    lambda value: list_of(whole(0), 2, 3).holds(value) and value[1] <= value[-1],
+from sefl_lightning.core.checks import (
+    ABOVE_ZERO,
+    ANY_NUMBER,
+    NOT_NEGATIVE,
+    PATH,
+    POSITIVE,
+    Rule,
+    check_value,
+    list_of,
+    one_of,
+    or_null,
+    rule_of,
+    whole,
 )
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.limits import MAX_ROUNDS, MAX_VEHICLES
+from sefl_lightning.network.hardware import Hardware
+from sefl_lightning.run.components import Signature
+from sefl_lightning.run.options import COMPONENTS, LIGHTNING_GROUPS, Config, built_in
+from sefl_lightning.run.settings import entries, flatten, unknown_key
+
+ANYTHING = Rule("anything", lambda _: True)
 DEVICES = Rule(
     "a count of processes from 1 to 256, or a list of different GPUs",
     lambda v: whole(1, 256).holds(v) or (list_of(whole(0)).holds(v) and len(set(v)) == len(v)),
 )
-
-# The keys of each group, with spaces between those that share a rule.
-RULES: dict[str, dict[str, Rule]] = {
-    "": {
-        "seed max_staleness": whole(0),
-        "vehicles": whole(1, MAX_VEHICLES),
-        "rounds": whole(1, MAX_ROUNDS),
-        "local_epochs batch_size eval_every cohort_size": whole(1),
-        "budget_mib": or_null(POSITIVE),
-        "policy": one_of("none", "drop", "weight"),
-        "staleness_decay": ABOVE_ZERO,
-        "cache_dir": PATH,
-        "resume": or_null(PATH),
-        "checkpoint_seconds": NOT_NEGATIVE,
-        "inference_precision": one_of("auto", "fp32", "bf16", "int8"),
-    },
-    "method": {"server_epochs sync_every": whole(1), "standardise": FLAG},
-    "codec": {"bits": whole(2, 16), "fraction": ABOVE_ZERO},
-    "encoder": {
-        "image_size": whole(8, MAX_IMAGE_SIZE),
-        "pretrained": FLAG,
-        "weights": or_null(PATH),
-    },
-    "data": {
-        "root": or_null(PATH),
-        "split": one_of("official", "random", "track"),
-        "val_fraction brightness": BELOW_ONE,
-        "seed": whole(0),
-        "rotation": NOT_NEGATIVE,
-        "flip": FLAG,
-        "keep_every": whole(1, 30),
-        "shrink_to": whole(8, 4 * MAX_IMAGE_SIZE),
-    },
-    "partition": {
-        "alpha spread": POSITIVE,
-        "horizon": NOT_NEGATIVE,
-        "shards": or_null(whole(1, 100 * MAX_VEHICLES)),
-        "shards_per_vehicle": whole(1, 100),
-    },
-    "optimizer": {
-        "lr": POSITIVE,
-        "momentum": BELOW_ONE,
-        "weight_decay": NOT_NEGATIVE,
-        "schedule": one_of("constant", "cosine"),
-    },
-    "channel": {
-        "threshold": or_null(POSITIVE),
-        "deadline": one_of("latency", "total"),
-        "power_dbm antenna_gain_db noise_figure_db snr_floor_db": DECIBELS,
-        "retries": whole(0, 100),
-        "level_mbps": list_of(POSITIVE),
-        "level_delay": list_of(NOT_NEGATIVE),
-        "level_loss": list_of(FRACTION),
-        "radius speed_limit congestion mbps bandwidth_mhz shadowing_metres": POSITIVE,
-        "distance_delay speed_factor_limit jitter delay_scale beacon_hz shadowing_db": NOT_NEGATIVE,
-        "reliability retry_decay": FRACTION,
-        "beacon_bytes": whole(0),
-    },
-    "mobility": {
-        "speed": range_of(NOT_NEGATIVE),
-        "radius side block acceleration": POSITIVE,
-        "trace": or_null(PATH),
-    },
-    "topology": {
-        "stations": whole(1, MAX_UNITS),
-        "share": or_null(number("a number between 0 and 1", lambda value: 0 < value < 1)),
-        "file": or_null(PATH),
-        "range backhaul_mbps max_delay max_workload cycles_a_second service_rate": POSITIVE,
-        "cloud_delay cycles_a_client arrivals_a_client": NOT_NEGATIVE,
-        "failures": list_of(FAILURE, least=0),
-        "failure_rate delay_weight": FRACTION,
-        "repair_rounds": whole(1),
-        "aggregator": one_of("cloud", "rsu"),
-    },
-    "selection": {
-        "fraction": ABOVE_ZERO,
-        "min_charge": FRACTION,
-        "min_rows": or_null(whole(1)),
-        "min_acceleration": ANY_NUMBER,
-        "dwell_seconds": or_null(POSITIVE),
-    },
-    "hardware": {
-        "vehicle_tflops": range_of(POSITIVE),
-        "rsu_tflops server_tflops flops_a_cycle": POSITIVE,
-        "memory_gib": or_null(range_of(POSITIVE)),
-        "battery_joules": or_null(POSITIVE),
-        "charge": range_of(FRACTION),
-        "capacitance": NOT_NEGATIVE,
-    },
-    "trainer": {
-        "accelerator": one_of("auto", "cpu", "cuda", "gpu"),
-        "devices": DEVICES,
-        "num_nodes": whole(1, 1024),
-        "precision": one_of("auto", "32-true", "bf16-mixed"),
-    },
+# With spaces between the keys that share a rule.
+_RULES = {
+    "seed max_staleness": whole(0),
+    "vehicles": whole(1, MAX_VEHICLES),
+    "rounds": whole(1, MAX_ROUNDS),
+    "local_epochs batch_size eval_every cohort_size": whole(1),
+    "local_steps": or_null(whole(1)),
+    "budget_mib stop_seconds": or_null(POSITIVE),
+    "stop_at": or_null(ANY_NUMBER),
+    "policy": one_of("none", "drop", "weight"),
+    "staleness_decay": ABOVE_ZERO,
+    "cache_dir": PATH,
+    "resume": or_null(PATH),
+    "checkpoint_seconds": NOT_NEGATIVE,
+    "inference_precision": one_of("auto", "fp32", "bf16", "int8"),
+    "trainer.accelerator": one_of("auto", "cpu", "cuda", "gpu"),
+    "trainer.devices": DEVICES,
+    "trainer.num_nodes": whole(1, 1024),
+    "trainer.precision": one_of("auto", "32-true", "bf16-mixed"),
+    "trainer.gradient_clip_val": or_null(NOT_NEGATIVE),
+    "trainer.gradient_clip_algorithm": or_null(one_of("norm", "value")),
+    "trainer.fast_dev_run": or_null(
+        Rule("true, false or a count", lambda value: isinstance(value, int) and value >= 0)
+    ),
+    "trainer.min_epochs": or_null(whole(0)),
+    # Lightning checks these.
+    "trainer.deterministic trainer.benchmark trainer.profiler trainer.detect_anomaly": ANYTHING,
+    "trainer.max_time trainer.enable_progress_bar trainer.enable_model_summary": ANYTHING,
+    "trainer.log_every_n_steps": ANYTHING,
 }
-# For built-in methods alone: a user's may mean something else by these names.
-METHOD_RULES: dict[str, Rule] = {
-    "buffer": whole(1),
-    "channels": whole(1, 256),
-    "width scout_width": whole(1, 1024),
-    "scouts": whole(0, 1000),
-    "dimensions": or_null(whole(1)),
-    "unit_classes": FLAG,
-    "mu": NOT_NEGATIVE,
-    "server_lr tau ridge sample_bytes": POSITIVE,
-    "epsilon": or_null(number("a number from 0.1 to 10,000", lambda value: 0.1 <= value <= 1e4)),
-    "delta": number("a number from 1e-12 to 0.1", lambda value: 1e-12 <= value <= 0.1),
-    "image_format": one_of("webp", "jpeg"),
+RULES = {key: rule for keys, rule in _RULES.items() for key in keys.split()} | {
+    f"hardware.{name}": rule
+    for name, parameter in Signature.of(Hardware).parameters.items()
+    if (rule := rule_of(parameter.annotation))
 }
-METHOD_KEYS = " ".join(METHOD_RULES).split()
+# Lightning's epoch is a round and its batch is the whole cohort's work, so these would mislead.
+TRAINER_CURES = {
+    "trainer.max_epochs": "rounds",
+    "trainer.max_steps": "rounds or local_steps",
+    "trainer.limit_train_batches": "local_steps",
+    "trainer.check_val_every_n_epoch": "eval_every",
+    "trainer.val_check_interval": "eval_every",
+    "trainer.accumulate_grad_batches": "a larger batch_size",
+    "trainer.default_root_dir": "hydra.run.dir",
+    "trainer.callbacks": "the group callbacks",
+    "trainer.logger": "the group logger",
+}
 
 
-def check(config: dict[str, Any]) -> None:
-    for group, rules in RULES.items():
-        _check_keys(group, config[group] if group else config, rules)
-    if config["method"].get("_target_", "").startswith("sefl_lightning."):
-        given = {key: value for key, value in config["method"].items() if value != MISSING}
-        _check_keys("method", given, METHOD_RULES)
+def known_keys() -> list[str]:
+    own = [(group, option) for group in COMPONENTS for option in built_in(group).values()]
+    return [*RULES, *COMPONENTS, *(f"{group}.{key}" for group, option in own for key in option)]
+
+
+def refuse_key(key: str) -> InputError:
+    if key in TRAINER_CURES:
+        return InputError(f"The run sets {key} itself. Use {TRAINER_CURES[key]}.")
+    return unknown_key(key, known_keys())
+
+
+def check(config: Config) -> None:
+    own = {key: config[key] for key in config if key not in (*COMPONENTS, *LIGHTNING_GROUPS)}
+    own["trainer"] = {
+        key: str(value) if key == "max_time" else value for key, value in own["trainer"].items()
+    }
+    for key, value in flatten(own).items():
+        if key not in RULES:
+            raise refuse_key(key)
+        check_value(key, value, RULES[key])
+    _check_lightning_groups(config)
     _check_combinations(config)
 
 
-def _check_keys(group: str, values: dict[str, Any], rules: dict[str, Rule]) -> None:
-    for keys, rule in rules.items():
-        for key in filter(values.__contains__, keys.split()):
-            name = f"{group}.{key}".lstrip(".")
-            require(rule.holds(values[key]), f"{name} is {values[key]!r}. Set it to {rule.wanted}.")
+def _check_lightning_groups(config: Config) -> None:
+    for group in LIGHTNING_GROUPS:
+        ours = built_in("logger")["wandb"] if group == "logger" else {}
+        for key, value in () if "_target_" in config[group] else config[group].items():
+            require(
+                value is None or key in ours or (isinstance(value, dict) and "_target_" in value),
+                f"{group}.{key} names no class. Give it a _target_, or correct its name.",
+            )
+    for callback in entries(config["callbacks"]):
+        require(
+            not str(monitor := callback.get("monitor")).startswith("test_"),
+            f"A callback monitors {monitor}, and test data must not steer a run. Monitor val_loss "
+            "or another val_ metric.",
+        )
 
 
-def _check_combinations(config: dict[str, Any]) -> None:
+def _check_combinations(config: Config) -> None:
     mobility, topology = config["mobility"]["name"], config["topology"]["name"]
     require(
         config["partition"]["name"] != "spatial" or mobility != "redrawn",
@@ -199,7 +124,7 @@ def _check_combinations(config: dict[str, Any]) -> None:
     )
     require(
         config["selection"]["name"] != "dwell"
-        or (mobility in ("grid", "sumo") and topology != "star"),
+        or (mobility not in ("redrawn", "static") and topology != "star"),
         "selection=dwell needs vehicles that drive out of range. "
         "Use topology=rsu with mobility=grid or sumo.",
     )

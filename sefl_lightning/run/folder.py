@@ -1,6 +1,5 @@
 """A run's folder: who may write to it, and whether it holds this run or another."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,50 +9,63 @@ import yaml
 from filelock import FileLock
 
 from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.run.settings import PATHS, Config, flatten
-from sefl_lightning.storage.atomic import atomic_write
-
-FORMAT_VERSION = 1
+from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.run import releases
+from sefl_lightning.run.components import is_built_in
+from sefl_lightning.run.identity import is_contents_key
+from sefl_lightning.run.options import Config
+from sefl_lightning.run.settings import flatten
+from sefl_lightning.storage.schema import is_code_key, read_json, write_json
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, named_by_job: bool = False) -> None:
+        """A folder that is `named_by_job` was not chosen by the user, so a neighbour will do."""
+        self.path, self._named_by_job = path, named_by_job
         self.checkpoint = path / "checkpoint.ckpt"
+        self.in_use = self
+        """The folder that the run went to."""
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def claimed(self, settings: Config, seed: int, resuming: bool) -> Iterator["RunFolder"]:
+        """Locked for this run. After an edit to its code or files, a job gets a folder beside."""
+        stem, dash, end = self.path.name.rpartition("-seed")
+        name = f"{stem or end}-{fingerprint(settings)[:6]}{dash}{end * bool(dash)}"
+        beside = RunFolder(self.path.with_name(name))
+        if not (self._named_by_job and beside.read("run.json")):
+            with self._locked():
+                changed = self._changed(settings, seed)
+                if not (self._named_by_job and changed and all(map(is_contents_key, changed))):
+                    self.require_same_run(settings, seed, resuming)
+                    yield self
+                    return
+        self.in_use = beside
+        with beside.claimed(settings, seed, resuming):
+            yield beside
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path / ".lock"):
             yield
 
     def remove_if_unused(self) -> None:
-        if self.path.is_dir() and {path.name for path in self.path.iterdir()} <= {".lock"}:
-            (self.path / ".lock").unlink(missing_ok=True)
-            with suppress(FileNotFoundError):  # Another of the run's processes was first.
-                self.path.rmdir()
+        for path in {self.path, self.in_use.path}:
+            if path.is_dir() and {own.name for own in path.iterdir()} <= {".lock"}:
+                (path / ".lock").unlink(missing_ok=True)
+                with suppress(FileNotFoundError):  # Another of the run's processes was first.
+                    path.rmdir()
 
     def read(self, name: str) -> dict[str, Any] | None:
-        path = self.path / name
-        try:
-            content = json.loads(path.read_bytes())
-            version = content["format_version"]
-        except FileNotFoundError:
-            return None
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{path} is corrupt or not ours. Move it away, or use another folder."
-            ) from None
-        require(
-            version == FORMAT_VERSION,
-            f"{path} is from a later release of sefl-lightning. Upgrade it.",
-        )
-        return content
+        return read_json(self.path / name) if (self.path / name).exists() else None
 
     def write(self, name: str, content: dict[str, Any]) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION} | content, indent=2, allow_nan=False)
-        with atomic_write(self.path / name) as file:
-            file.write(f"{text}\n".encode())
+        write_json(self.path / name, content)
+
+    def finished(self, rounds: int) -> dict[str, Any] | None:
+        """Its result, if it has run so many rounds or was stopped for good."""
+        result = self.read("result.json")
+        return result if result and (result["rounds"] == rounds or result["stopped_by"]) else None
 
     def resumed_config(self, asked: Config, overridden: Sequence[str]) -> Config:
         """The config that the run began with, and on top of it the keys that the user typed."""
@@ -65,30 +77,45 @@ class RunFolder:
         if "experiment" in overridden:  # It may set any key, so all of them are compared.
             return asked
         stored = yaml.safe_load(manifest.get("exact_config", "")) or manifest["config"]
-        config = asked | stored  # A stored run may be older than a key.
+        config = asked | releases.config_of_today(manifest, stored)
         config["trainer"] = asked["trainer"] | config["trainer"]
         for key in overridden:
             require(
                 key in flatten(asked) or key in asked,
                 f"{key} cannot be set on resuming. Leave it out.",
             )
-            group, _, name = key.partition(".")
-            if name:
-                config[group][name] = asked[group][name]
-            elif not isinstance(asked[key], dict) or asked[key].get("name") != config[key].get(
-                "name"
-            ):
-                config[key] = asked[key]
+            *groups, name = key.split(".")
+            own, wanted = config, asked
+            for group in groups:
+                own, wanted = own.setdefault(group, {}), wanted[group]
+            if not _same_option(own.get(name), wanted[name]):
+                own[name] = wanted[name]
         return config
 
     def require_same_run(self, settings: Config, seed: int, resuming: bool) -> None:
         """No run overwrites another. A resumed run may only grow longer."""
-        manifest = self.read("run.json") or self.read("result.json")
+        manifest, changed = self._manifest(), self._changed(settings, seed)
         if manifest is None:
             return
         before, now = manifest["settings"] | {"seed": manifest["seed"]}, settings | {"seed": seed}
-        changed = [key for key in before | now if before.get(key) != now.get(key)]
-        if resuming and changed == ["rounds"] and now["rounds"] > before["rounds"]:
+        grows = resuming and changed == ["rounds"] and now["rounds"] > before["rounds"]
+        edited = [key.removesuffix(".code") for key in changed if is_code_key(key)]
+        only_contents = all(map(is_contents_key, changed))
+        if only_contents and any(key == "code" or _is_ours(manifest, key) for key in edited):
+            raise releases.needs_its_release(manifest, self.path, "our code has changed")
+        if manifest["format_version"] == 1 and (only_contents or grows):
+            if not (resuming and self.finished(now["rounds"])):
+                releases.require_same_computation(manifest, self.path)
+            if changed == ["data.root"]:
+                raise releases.needs_its_release(
+                    manifest, self.path, "its data, or how that is read, has changed"
+                )
+        if grows:
+            result = self.read("result.json") or {}
+            require(
+                not result.get("stopped_by"),
+                f"This run was ended by {result.get('stopped_by')}. Start a new one.",
+            )
             require(
                 manifest.get("can_add_rounds"),
                 "This run cannot take more rounds: its method or schedule planned for "
@@ -101,10 +128,30 @@ class RunFolder:
             cure = "Resume it as it was, or start a new run." if resuming else "Use another folder."
             raise InputError(f"{self.path} holds a run with other settings ({differences}). {cure}")
 
+    def _manifest(self) -> dict[str, Any] | None:
+        return self.read("run.json") or self.read("result.json")
+
+    def _changed(self, settings: Config, seed: int) -> list[str]:
+        if (manifest := self._manifest()) is None:
+            return []
+        before, now = manifest["settings"] | {"seed": manifest["seed"]}, settings | {"seed": seed}
+        changed = [key for key in before | now if before.get(key) != now.get(key)]
+        if manifest["format_version"] == 1:
+            changed = [key for key in changed if releases.format_1_recorded(key)]
+        return sorted(changed, key=is_code_key)
+
+
+def _is_ours(manifest: Config, group: str) -> bool:
+    return is_built_in(manifest["config"].get(group, {}).get("_target_", ""))
+
+
+def _same_option(stored: Any, asked: Any) -> bool:
+    """Naming a group's option again keeps the keys that the run set in it."""
+    named = isinstance(stored, dict) and isinstance(asked, dict) and "name" in stored
+    return named and stored["name"] == asked.get("name")
+
 
 def _difference(key: str, before: Any, now: Any) -> str:
-    return (
-        f"{key} has other contents"
-        if key in PATHS or key.endswith(".code")
-        else f"{key} was {before}, and is now {now}"
-    )
+    if is_contents_key(key):
+        return f"{key} has other contents"
+    return f"{key} was {before}, and is now {now}"

@@ -2,36 +2,55 @@
 
 import json
 import logging
+import tempfile
 import time
 import uuid
 import warnings
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import Logger
 
 from sefl_lightning.callbacks.checkpoint import Checkpointer
 from sefl_lightning.callbacks.position_log import PositionLog
 from sefl_lightning.callbacks.recorder import Recorder
 from sefl_lightning.callbacks.scoring import Scoreboard
+from sefl_lightning.callbacks.stopping import Stopping
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.fingerprint import fingerprint
-from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.core.secret import VARIABLE, secret_path
+from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.federation.method import FederatedMethod
-from sefl_lightning.models.model_file import SavedModel, save_model
 from sefl_lightning.models.weights import weights_digest
 from sefl_lightning.run import assembly, processes, results
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.footprint import require_room
-from sefl_lightning.run.lightning_setup import make_trainer
+from sefl_lightning.run.identity import identity
+from sefl_lightning.run.lightning_setup import build_callbacks, make_trainer
+from sefl_lightning.run.options import Config
 from sefl_lightning.run.processes import Place
-from sefl_lightning.run.settings import Config, identity, in_precision
-from sefl_lightning.run.tracking import Labels, tracking
+from sefl_lightning.run.saved_model import save_run_model
+from sefl_lightning.run.settings import in_precision
+from sefl_lightning.run.tracking import Labels, log_summary, tracking
 from sefl_lightning.training.devices import keep_freed_memory
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: dict[str, Any]
+    """What result.json holds."""
+    folder: Path | None
+    """None for a fast_dev_run, which keeps nothing."""
+
+    @property
+    def validation_score(self) -> float | None:
+        return self.result["val_metrics"].get(self.result["objective"]["headline"])
 
 
 def run_job(
@@ -40,27 +59,37 @@ def run_job(
     labels: Labels,
     resuming: bool = False,
     callbacks: Sequence[Callback] = (),
-) -> dict[str, Any]:
-    """Run it, go on from its checkpoint, or find it finished. Returns what result.json holds.
+) -> Outcome | None:
+    """Run it, go on from its checkpoint, or find it finished. A process that follows gets None."""
+    if count := int(config["trainer"].get("fast_dev_run") or 0):
+        short = {"rounds": count, "local_steps": count, "logger": {"name": "csv"}}
+        with tempfile.TemporaryDirectory() as scratch:
+            outcome = _run(config | short, RunFolder(Path(scratch)), labels, False, callbacks)
+        return outcome and Outcome(outcome.result, None)
+    return _run(config, folder, labels, resuming, callbacks)
 
-    In a process that only follows another, that is nothing.
-    """
+
+def _run(
+    config: Config, folder: RunFolder, labels: Labels, resuming: bool, callbacks: Sequence[Callback]
+) -> Outcome | None:
     started = time.monotonic()
     keep_freed_memory()
     with processes.joined(config["trainer"]) as place:
         if place.rank:
             follow(place)
-            return {}
-        data = assembly.build_data(config)
-        config = assembly.fit_to_data(config, data)
-        settings = identity(config, data.digest)
-        with folder.locked():
-            folder.require_same_run(settings, config["seed"], resuming)
-            result = folder.read("result.json")
-            if result and result["rounds"] == config["rounds"]:
-                log.info(f"Already finished: {folder.path}")
-                return result
-            return _train(config, settings, data, folder, labels, started, callbacks, place)
+            return None
+        with closing(assembly.build_data(config)) as data:
+            config = assembly.fit_to_data(config, data)
+            settings = identity(config, assembly.data_identity(data))
+            with folder.claimed(settings, config["seed"], resuming) as folder:
+                result = folder.finished(config["rounds"])
+                if result:
+                    log.info(f"Already finished: {folder.path}")
+                else:
+                    result = _train(
+                        config, settings, data, folder, labels, started, callbacks, place
+                    )
+                return Outcome(result, folder.path)
 
 
 def follow(place: Place) -> None:
@@ -70,12 +99,31 @@ def follow(place: Place) -> None:
         return
     logging.getLogger("sefl_lightning").setLevel(logging.ERROR)
     config = order["config"]
-    data = assembly.build_data(config)
-    require(data.digest == order["data"], "The machines hold different data. Copy data.root anew.")
-    orchestrator, _ = assembly.assemble(config, data, place.local_rank)
-    trainer = make_trainer(config, orchestrator, place, [orchestrator])
-    orchestrator.method.inputs.prepare()
-    _fit_and_test(trainer, orchestrator.method, order["checkpoint"])
+    with closing(assembly.build_data(config)) as data:
+        require(
+            data.digest == order["data"], "The machines hold different data. Copy data.root anew."
+        )
+        simulation = assembly.assemble(config, data, order["run"], place.local_rank)
+        method = simulation.orchestrator.method
+        require(
+            method.task.secret_noise.check == order["secret"],
+            f"The machines have different secrets for privacy noise. Set {VARIABLE} on each.",
+        )
+        callbacks, _, _ = _simulating_callbacks(config, simulation)
+        trainer = make_trainer(config, simulation.orchestrator, place, callbacks, order["folder"])
+        method.inputs.prepare()
+        _fit_and_test(trainer, method, order["checkpoint"])
+
+
+def _simulating_callbacks(
+    config: Config, simulation: assembly.Simulation
+) -> tuple[list[Callback], Scoreboard, Stopping]:
+    """Those that every process runs. The user's come last, and see what the others have done."""
+    orchestrator = simulation.orchestrator
+    scoreboard = Scoreboard(orchestrator.method)
+    stopping = Stopping(orchestrator, scoreboard, config["stop_seconds"], config["stop_at"])
+    ours = [simulation.component_state, orchestrator, scoreboard]
+    return [*ours, *build_callbacks(config), stopping], scoreboard, stopping
 
 
 def _fit_and_test(trainer: Trainer, method: FederatedMethod, checkpoint: str | None) -> None:
@@ -88,62 +136,74 @@ def _fit_and_test(trainer: Trainer, method: FederatedMethod, checkpoint: str | N
 def _train(
     config: Config,
     settings: Config,
-    data: ImageDataModule,
+    data: FederatedData,
     folder: RunFolder,
     labels: Labels,
     started: float,
-    callbacks: Sequence[Callback],
+    first_callbacks: Sequence[Callback],
     place: Place,
 ) -> dict[str, Any]:
-    described: Config = {
-        "config": config,
-        "config_hash": fingerprint(settings),
-        "settings": settings,
-    }
-    if began := (folder.read("run.json") or {}).get("environment"):
+    config_hash, earlier = fingerprint(settings), folder.read("run.json") or {}
+    described: Config = {"config": config, "config_hash": config_hash, "settings": settings}
+    if began := earlier.get("environment"):
         # On another machine, "auto" must not change a run's precision halfway.
         config = in_precision(config, began)
-    orchestrator, owners = assembly.assemble(config, data)
-    method, scoreboard, positions = orchestrator.method, Scoreboard(data), PositionLog(orchestrator)
-    recorder = Recorder(folder.path / "rounds.csv", orchestrator, scoreboard, started)
-    checkpointer = Checkpointer(folder.checkpoint, config["checkpoint_seconds"])
-    trainer = make_trainer(
-        config,
-        orchestrator,
-        place,
-        [*callbacks, orchestrator, scoreboard, positions, recorder, checkpointer],
+    simulation = assembly.assemble(config, data, config_hash)
+    orchestrator, method = simulation.orchestrator, simulation.orchestrator.method
+    secret = method.task.secret_noise.check
+    require_same_secret(earlier, secret)
+    callbacks, scoreboard, stopping = _simulating_callbacks(config, simulation)
+    positions, shows_progress = (
+        PositionLog(orchestrator),
+        config["trainer"].get("enable_progress_bar"),
     )
+    recorder = Recorder(
+        folder.path / "rounds.csv", orchestrator, scoreboard, started, shows_progress is not False
+    )
+    checkpointer = Checkpointer(folder.checkpoint, config["checkpoint_seconds"], stopping)
+    callbacks = [*first_callbacks, *callbacks, positions, recorder, checkpointer]
+    trainer = make_trainer(config, orchestrator, place, callbacks, str(folder.path))
     require_room(orchestrator, folder.path)
-    described["environment"] = results.environment(config, method.task.device, trainer.precision)
+    described["environment"] = results.environment(method.task, trainer.precision)
     checkpoint = str(folder.checkpoint.absolute()) if folder.checkpoint.exists() else None
-    # On other machines, "auto" must mean what it does here.
-    agreed = in_precision(config, described["environment"])
-    place.give_order({"config": agreed, "data": data.digest, "checkpoint": checkpoint})
+    place.give_order(
+        # On other machines, "auto" must mean what it does here.
+        {"config": in_precision(config, described["environment"]), "data": data.digest}
+        | {
+            "checkpoint": checkpoint,
+            "folder": str(folder.path),
+            "run": config_hash,
+            "secret": secret,
+        }
+    )
     method.inputs.prepare()
-    untrained = weights_digest(method.model)
+    untrained = _trainable_digest(method)
 
     run_id, labels = _announce(folder, described, labels, method)
-    with tracking(config, labels, folder.path, run_id, fingerprint(settings)) as logger:
-        trainer.logger = logger
+    with tracking(config, labels, folder.path, run_id, config_hash) as loggers:
+        trainer.loggers = loggers
         _fit_and_test(trainer, method, checkpoint)
         result = results.summarise(config, orchestrator, scoreboard, recorder.history[-1])
-        result["trained"] = weights_digest(method.model) != untrained
-        _log_summary(logger, result)
-    results.write_tables(folder.path, orchestrator, scoreboard, positions, owners)
-    model = _saved_model(method, described["environment"])
-    save_model(folder.path / "model.safetensors", model, config["encoder"])
+        result |= {"trained": _trainable_digest(method) != untrained, "stopped_by": stopping.reason}
+        log_summary(loggers, result)
+    results.write_tables(folder.path, orchestrator, scoreboard, positions, simulation.owners)
+    save_run_model(folder.path / "model.safetensors", method, config, described["environment"])
     result |= {"wall_seconds": round(recorder.wall_seconds, 3)} | described
     # Last, because it marks the run as finished.
     folder.write("result.json", result)
     return result
 
 
-def _saved_model(method: FederatedMethod, environment: Config) -> SavedModel:
-    classifier, data = method.classifier(), method.task.data
-    frozen = not set(classifier.encoder.parameters()) <= set(method.parameters())
-    precision: str = environment["inference_precision" if frozen else "precision"]
-    precision = {"bf16-mixed": "bf16", "32-true": "fp32"}.get(precision, precision)
-    return SavedModel(classifier, data.corpus.classes, data.shrink_to, precision)
+def require_same_secret(manifest: Config, check: str | None) -> None:
+    require(
+        manifest.get("secret_check") in (None, check),
+        f"This run's privacy noise came from another secret. Set {VARIABLE} as it was, or restore "
+        f"{secret_path()}.",
+    )
+
+
+def _trainable_digest(method: FederatedMethod) -> str:
+    return weights_digest([*method.parameters(), *method.model.buffers()])
 
 
 def _announce(
@@ -157,18 +217,9 @@ def _announce(
         "run_id": earlier.get("run_id") or uuid.uuid4().hex[:12],
         "labels": earlier.get("labels") or vars(labels),
         "can_add_rounds": method.can_add_rounds and constant_rate,
+        "secret_check": method.task.secret_noise.check,
     }
     if json.loads(json.dumps(config)) != config:  # JSON turns keys that are numbers into text.
         manifest["exact_config"] = yaml.safe_dump(config, sort_keys=False)
     folder.write("run.json", manifest | described)
     return manifest["run_id"], Labels(**manifest["labels"])
-
-
-def _log_summary(logger: Logger | None, result: dict[str, Any]) -> None:
-    if logger:
-        rounds, traffic = result["rounds"], result["uplink_bytes"] + result["downlink_bytes"]
-        summary = {
-            "traffic_mib": traffic / 2**20,
-            "seconds_a_round": result["simulated_seconds"] / rounds,
-        }
-        logger.log_metrics(summary | {"round": rounds, "setup_bytes": result["setup_bytes"]})

@@ -8,54 +8,80 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import MISSING, DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.startup import quick_imports
 from sefl_lightning.run import overrides, user_code
-from sefl_lightning.run.checks import check
+from sefl_lightning.run.checks import check, refuse_key
 from sefl_lightning.run.folder import RunFolder
-from sefl_lightning.run.resolvers import config_folder, register_resolvers
-from sefl_lightning.run.settings import COMPONENTS, Config, in_effect, plain
+from sefl_lightning.run.identity import job_folder
+from sefl_lightning.run.options import Config, config_folder, declare_keys, targets_in
+from sefl_lightning.run.resolvers import register_resolvers
+from sefl_lightning.run.settings import Settler, entries, plain
 
 log = logging.getLogger(__name__)
-# On import, because a launcher's workers import this module and run nothing else first.
-register_resolvers()
+TRUST_CURE = "resume with the --config-dir whose YAML names it, or with {group}._target_={target}."
 
 
-def settle(composed: DictConfig, context: Any) -> tuple[Config, RunFolder | None]:
-    """The checked config in effect, and the folder to resume, if any."""
-    config, folder = plain(composed), None
+def settle(
+    composed: DictConfig, context: Any, searching: bool = False
+) -> tuple[Config, RunFolder | None, list[str]]:
+    """The checked config in effect, the folder to resume if any, and notes for the user."""
+    config, folder, folders = plain(composed), None, user_code.user_folders(context)
     check(config)
-    user_code.refuse_hidden_configs(context, built_in_folders())
-    user_code.put_on_path(context)
+    user_code.refuse_hidden_configs(context)
+    user_code.put_on_path(folders)
     typed = [override.key_or_group for override in overrides.parse(context.overrides.task)]
+    settler = Settler(typed, folders, dict(context.runtime.choices))
     if config["resume"] is not None:
         folder = RunFolder(Path(str(config["resume"])).expanduser().absolute())
         asked, config = config, folder.resumed_config(config, typed)
-        user_code.refuse_foreign_targets(config, asked, config_folder("conf"))
+        user_code.refuse_untrusted(config, folders, set(targets_in(asked)), TRUST_CURE)
         check(config)
-    effective = in_effect(config)
-    overrides.refuse_unused_keys(config, effective)
+        settler.choices = settler.choices if config is asked else {}
+    effective = settler.in_effect(config)
     require(
-        "epsilon" in effective["method"] or config["method"].get("epsilon") in (None, MISSING),
+        "epsilon" in effective["method"] or config["method"].get("epsilon") is None,
         f"method={config['method']['name']} has no differential privacy. "
         "Use method=sefl_adaptive, or leave method.epsilon out.",
     )
-    for group, _, name in (key.partition(".") for key in typed):
-        if name and group in COMPONENTS and name not in effective[group]:
-            log.warning(f"{group}.{name} has no effect with {group}={effective[group]['name']}")
-    return effective, folder
+    if effective["data"].get("val_split") == "auto":
+        # Near copies of training samples would mislead whatever the validation data steers.
+        steers = searching or _validation_steers(effective, context)
+        effective["data"]["val_split"] = "track" if steers else "sample"
+    return effective, folder, settler.notes
 
 
-def built_in_folders() -> list[Path]:
-    return [config_folder("conf"), config_folder("multirun")]
+def _validation_steers(config: Config, context: Any) -> bool:
+    """Hydra's sweepers and callbacks get the job's validation metric."""
+    sweeper = str(OmegaConf.select(context, "sweeper._target_"))
+    searches = not sweeper.endswith(".BasicSweeper") or bool(context.callbacks)
+    watches = any(
+        not own["_target_"].endswith("ProgressBar") for own in entries(config["callbacks"])
+    )
+    return searches or watches or config["stop_at"] is not None
+
+
+def _job_folder(*, _root_: DictConfig) -> str:
+    try:
+        with quick_imports():
+            return job_folder(settle(_root_, _root_.hydra)[0])
+    except Exception:
+        # An error here would end the sweep. The job meets it again, and fails alone.
+        return f"invalid-{_root_.hydra.job.get('num', 0)}"
+
+
+# On import, because a launcher's workers import this module and run nothing else first.
+register_resolvers(_job_folder)
 
 
 def compose(
-    typed: Sequence[str], config_dir: str | Path | None
+    typed: Sequence[str], config_dir: str | Path | None, searching: bool = False
 ) -> tuple[Config, RunFolder | None, Path]:
     """As `settle`, without Hydra's command line, and with the folder that it would have chosen."""
     arguments = list(typed)
@@ -67,6 +93,7 @@ def compose(
         arguments.append(
             f"hydra.searchpath=['{config_folder('multirun')}','{Path(config_dir).absolute()}']"
         )
+    declare_keys([] if config_dir is None else [Path(config_dir)])
     with (
         in_plain_words(),
         hydra.initialize_config_dir(str(config_folder("conf")), version_base="1.3"),
@@ -79,7 +106,10 @@ def compose(
         )
         HydraConfig.instance().set_config(composed)
         try:
-            return *settle(composed, composed.hydra), Path(composed.hydra.run.dir).absolute()
+            config, folder, notes = settle(composed, composed.hydra, searching)
+            for note in notes:
+                log.warning(note)
+            return config, folder, Path(composed.hydra.run.dir).absolute()
         finally:
             HydraConfig.instance().cfg = None
 
@@ -91,12 +121,14 @@ def in_plain_words() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise _translated(error) from None
+    except yaml.YAMLError as error:
+        raise InputError(f"A YAML file is malformed: {error}. Correct it.") from None
 
 
 def _translated(error: Exception) -> InputError:
     text = str(error)
     if unknown := re.match(r"Could not override '([^']+)'\.\s+(To append|No match)", text):
-        return overrides.unknown_key(unknown[1])
+        return refuse_key(unknown[1])
     if isinstance(error, MissingConfigException) and error.options:
         return InputError(
             f"There is no {error.missing_cfg_file}. Choose from: {', '.join(error.options)}."

@@ -5,15 +5,27 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from sefl_lightning.callbacks.checkpoint import SafeCheckpointIO
 from sefl_lightning.core.errors import require
+from sefl_lightning.data.datamodule import ImageDataModule
+from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.orchestrator import Orchestrator
-from sefl_lightning.run.assembly import training_precision
+from sefl_lightning.run.checkpoint_file import SafeCheckpointIO
+from sefl_lightning.run.components import build
+from sefl_lightning.run.options import Config
 from sefl_lightning.run.processes import Place, on_each_machine
-from sefl_lightning.run.settings import Config
+from sefl_lightning.run.settings import entries
+from sefl_lightning.training.devices import has_fast_bf16
+from sefl_lightning.training.precision import precision_plugin, turn_tf32_off
+
+# Lightning's own handling of these assumes one model that it steps itself.
+HANDLED_BY_THE_RUN = (
+    *("precision", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("fast_dev_run", "enable_progress_bar"),
+)
 
 
 class Started(LightningEnvironment):
@@ -69,40 +81,53 @@ class InStep(Callback):
         )
 
 
+def build_callbacks(config: Config) -> list[Callback]:
+    callbacks = [build(entry) for entry in entries(config["callbacks"])]
+    for callback in callbacks:
+        require(
+            isinstance(callback, Callback),
+            f"callbacks names a {type(callback).__name__}. Name a Lightning Callback.",
+        )
+    return callbacks
+
+
+def training_precision(config: Config, method: FederatedMethod) -> str:
+    if config["trainer"]["precision"] != "auto":
+        return config["trainer"]["precision"]
+    task = method.task
+    # Three digits are enough to rank the classes of an image, and may not be for a measurement.
+    coarse_will_do = isinstance(task.data, ImageDataModule) and task.objective.classes
+    fast = coarse_will_do and method.gains_from_bf16 and has_fast_bf16(task.device)
+    return "bf16-mixed" if fast else "32-true"
+
+
 def make_trainer(
-    config: Config, orchestrator: Orchestrator, place: Place, callbacks: list[Callback]
+    config: Config, orchestrator: Orchestrator, place: Place, callbacks: list[Callback], folder: str
 ) -> Trainer:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    turn_tf32_off()
     method = orchestrator.method
     device, count = method.task.device, on_each_machine(config["trainer"])
-    chosen = config["trainer"] | {
-        "accelerator": device.type,
-        "precision": training_precision(config, method),
-    }
+    chosen = {key: own for key, own in config["trainer"].items() if key not in HANDLED_BY_THE_RUN}
+    chosen["accelerator"] = device.type
     if device.type == "cpu":
         chosen["devices"] = count
     chosen.setdefault("deterministic", "warn" if device.type == "cuda" else None)
+    chosen.setdefault("enable_model_summary", False)
     return Trainer(
         **chosen,
         strategy=Replicas() if place.size > 1 else "auto",
         use_distributed_sampler=False,
         max_epochs=config["rounds"],
         check_val_every_n_epoch=config["eval_every"],
-        callbacks=[
-            *callbacks,
-            LastRoundIsScored(),
-            *([InStep(orchestrator)] if place.size > 1 else []),
+        callbacks=[*callbacks, *([InStep(orchestrator)] if place.size > 1 else [])],
+        plugins=[
+            SafeCheckpointIO(device),
+            Started(place, count),
+            precision_plugin(training_precision(config, method), device),
         ],
-        plugins=[SafeCheckpointIO(device), Started(place, count)],
+        default_root_dir=folder,
         num_sanity_val_steps=0,
         logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
+        enable_progress_bar=any(isinstance(own, ProgressBar) for own in callbacks),
     )
-
-
-class LastRoundIsScored(Callback):
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.current_epoch + 1 == trainer.max_epochs:
-            trainer.check_val_every_n_epoch = 1

@@ -1,6 +1,5 @@
 """What the user typed, as Hydra parses it."""
 
-import difflib
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -8,17 +7,9 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
-from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.run.checks import METHOD_KEYS, RULES
-from sefl_lightning.run.settings import COMPONENTS, PATHS, Config, flatten
-
-KNOWN_KEYS = [
-    f"{group}.{key}".lstrip(".")
-    for group, rules in RULES.items()
-    for key in " ".join(rules).split()
-] + [f"method.{key}" for key in METHOD_KEYS]
-# The run sets Lightning's other options itself, or they would cut rounds or scoring short.
-TRAINER_OPTIONS = ("deterministic", "benchmark", "profiler", "detect_anomaly")
+from sefl_lightning.core.errors import require
+from sefl_lightning.run.options import COMPONENTS
+from sefl_lightning.run.settings import PATHS
 
 
 def with_path_quoted(word: str) -> str:
@@ -46,31 +37,11 @@ def refuse_malformed(typed: list[str]) -> None:
         require(
             not override.is_delete(), f"{key} cannot be removed. Give it a value, or leave it out."
         )
-        if (
-            key in (*COMPONENTS, "logger", "hardware", "trainer")
-            and not override.is_sweep_override()
-        ):
+        if key in (*COMPONENTS, "hardware", "trainer") and not override.is_sweep_override():
             require(
                 isinstance(value, str) and key not in ("hardware", "trainer"),
                 f"{key} is a group of keys, and cannot be {value}. See --help.",
             )
-
-
-def unknown_key(key: str) -> InputError:
-    close = difflib.get_close_matches(key, [*KNOWN_KEYS, *COMPONENTS], n=1)
-    return InputError(
-        f"There is no key {key}. " + (f"Did you mean {close[0]}?" if close else "See --help.")
-    )
-
-
-def refuse_unused_keys(config: Config, effective: Config) -> None:
-    """A misspelt key, added with + or in a user's YAML, would change nothing in silence."""
-    known = {*KNOWN_KEYS, "data.url", *(f"trainer.{option}" for option in TRAINER_OPTIONS)}
-    known |= {f"logger.{key}" for key in ("name", "project", "entity", "offline")}
-    known |= set(flatten({group: effective[group] for group in COMPONENTS}))
-    for key in flatten(config):
-        if key not in known:
-            raise unknown_key(key)
 
 
 def setting(hydra: Any, typed: list[str]) -> str | None:

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from torch import distributed
 
 from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.run.settings import Config
+from sefl_lightning.run.options import Config
 from sefl_lightning.training import process_group
 
 # One process may wait through the whole of another's local training.
@@ -42,17 +41,11 @@ class Place:
         """What the others are to run. With None, they stop."""
         if self.size > 1 and not self.ordered:
             self.ordered, self.working = True, order is not None
-            text = torch.frombuffer(
-                bytearray(yaml.safe_dump(order, sort_keys=False).encode()), dtype=torch.uint8
-            )
-            distributed.broadcast(torch.tensor([len(text)]), 0)
-            distributed.broadcast(text, 0)
+            process_group.broadcast(order, 0, torch.device("cpu"))
 
     def take_order(self) -> Any:
         self.working = True
-        distributed.broadcast(length := torch.tensor([0]), 0)
-        distributed.broadcast(text := torch.empty(int(length), dtype=torch.uint8), 0)
-        return yaml.safe_load(text.numpy().tobytes())
+        return process_group.broadcast(None, 0, torch.device("cpu"))
 
 
 def on_each_machine(trainer: Config) -> int:

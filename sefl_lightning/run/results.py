@@ -17,45 +17,49 @@ import torch
 from sefl_lightning.callbacks.position_log import PositionLog
 from sefl_lightning.callbacks.recorder import Row
 from sefl_lightning.callbacks.scoring import Scoreboard
+from sefl_lightning.core.errors import require
 from sefl_lightning.federation.orchestrator import Orchestrator
-from sefl_lightning.network.ledger import UPLINK_FATES
-from sefl_lightning.run.settings import Config
+from sefl_lightning.federation.task import Task
+from sefl_lightning.run.options import Config
 from sefl_lightning.storage.atomic import atomic_write
+from sefl_lightning.storage.schema import CLASS_METRICS, TOTALS, UPLINK_FATES
 from sefl_lightning.training.devices import inference_precision
 
 Table = Mapping[str, np.ndarray]
 PACKAGES = ("sefl-lightning", "torch", "torchvision", "lightning", "numpy", "pillow")
-TOTALS = (
-    *("uplink_bytes", "downlink_bytes", "backhaul_bytes", "simulated_seconds", "compute_seconds"),
-    *("communication_seconds", "energy_joules", "vehicle_joules", "local_steps", "global_rounds"),
-    *(
-        "handovers",
-        "left_coverage",
-        "flat_batteries",
-        "cloud_fallbacks",
-        "samples_lost_at_stations",
-    ),
-)
 
 
 def summarise(
     config: Config, orchestrator: Orchestrator, scoreboard: Scoreboard, last: Row
 ) -> dict[str, Any]:
-    data, network = orchestrator.method.task.data, orchestrator.network
+    task, network = orchestrator.method.task, orchestrator.network
+    data, test, headline = task.data, scoreboard.scores["test"], scoreboard.headline
+    require(
+        test[headline] is not None,
+        f"The model's {headline} is not finite, so it has diverged. Lower optimizer.lr, and check "
+        "the targets for NaN.",
+    )
     return {
-        **{group: config[group]["name"] for group in ("method", "encoder", "data")},
+        **{group: config[group]["name"] for group in ("method", "encoder", "model", "data")},
         "split": data.split_name,
         "seed": config["seed"],
-        "rounds": config["rounds"],
+        "rounds": orchestrator.round,
         "train_samples": len(data.split.train),
         "test_samples": len(data.split.test),
-        **scoreboard.metrics(data.split.test),
+        "objective": {
+            "name": config["objective"]["name"],
+            "headline": headline,
+            "higher_is_better": scoreboard.higher_is_better,
+        },
+        "metrics": test,
+        "val_metrics": scoreboard.scores["val"],
+        **{name: test[name] for name in CLASS_METRICS if name in test},
         **{key: last[key] for key in TOTALS},
         "setup_bytes": orchestrator.setup_bytes,
         "messages": {fate: last[fate] for fate in UPLINK_FATES},
         "threshold_seconds": network.channel.threshold,
         "road_km": network.mobility.road_km,
-        "classes": data.corpus.classes,
+        "classes": list(task.objective.classes),
         "vehicle_names": data.corpus.vehicles if config["partition"]["name"] == "natural" else None,
     }
 
@@ -73,7 +77,6 @@ def write_tables(
     tables = {
         "messages": network.ledger.table(),
         "partition": _counts(vehicle=owners[train], label=labels[train]),
-        "confusion": _counts(label=labels[test], predicted=scoreboard.predictions[test]),
         "vehicles": _vehicles(orchestrator, scoreboard, owners),
         "stations": {
             "station": np.arange(len(x)),
@@ -82,6 +85,8 @@ def write_tables(
             "range": np.full(len(x), network.topology.range),
         },
     }
+    if orchestrator.method.task.objective.classes:
+        tables["confusion"] = _counts(label=labels[test], predicted=scoreboard.predictions[test])
     if network.topology.has_backhaul or len(network.mobility.roads):
         tables["roads"] = dict(zip(("x1", "y1", "x2", "y2"), network.mobility.roads.T, strict=True))
         tables["positions"] = positions.table()
@@ -89,7 +94,8 @@ def write_tables(
         _write_table(folder / f"{name}.csv", table)
 
 
-def environment(config: Config, device: torch.device, precision: str) -> dict[str, Any]:
+def environment(task: Task, precision: str) -> dict[str, Any]:
+    device = task.device
     return {
         "versions": {"python": platform.python_version()}
         | {name: _version(name) for name in PACKAGES},
@@ -99,7 +105,7 @@ def environment(config: Config, device: torch.device, precision: str) -> dict[st
         else f"cpu ({platform.machine()})",
         "threads": torch.get_num_threads(),
         "precision": precision,
-        "inference_precision": inference_precision(config["inference_precision"], device),
+        "inference_precision": inference_precision(task.inference_precision, device),
     }
 
 
@@ -109,14 +115,22 @@ def _counts(**columns: np.ndarray) -> Table:
 
 
 def _vehicles(orchestrator: Orchestrator, scoreboard: Scoreboard, owners: np.ndarray) -> Table:
-    hardware, val = orchestrator.network.hardware, orchestrator.method.task.data.split.val
+    hardware, task = orchestrator.network.hardware, orchestrator.method.task
+    val = task.data.split.val[owners[task.data.split.val] >= 0]
     held = np.bincount(owners[val], minlength=hardware.vehicles)
-    correct = np.bincount(owners[val], scoreboard.correct(val), hardware.vehicles)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        own = np.bincount(owners[val], values[val], hardware.vehicles) / held.clip(1)
+        return np.where((held > 0) & np.isfinite(own), own.astype(object), np.array(None))
+
+    right = scoreboard.predictions == task.data.corpus.labels
     return {
         "vehicle": np.arange(hardware.vehicles),
         "train_samples": np.array([len(rows) for rows in orchestrator.holdings]),
         "val_samples": held,
-        "val_accuracy": np.where(held > 0, (correct / held.clip(1)).astype(object), np.array(None)),
+        **({"val_accuracy": means(right)} if task.objective.classes else {}),
+        # A batch's mean mixes vehicles, and says nothing of any one.
+        **({"val_loss": means(scoreboard.losses)} if task.objective.keeps_samples_apart else {}),
         "rounds_selected": orchestrator.rounds_selected,
         "tflops": hardware.flops_rate / 1e12,
         "memory_gib": hardware.memory_bytes / 2**30,

@@ -1,74 +1,43 @@
-"""A run's config as plain data, and what makes two runs the same."""
+"""The config in effect: each component with just the keys that it takes, checked."""
 
-import hashlib
-import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from hydra.utils import get_object
 from omegaconf import MISSING, DictConfig, OmegaConf
 
+from sefl_lightning.core.checks import check_value, rule_of
 from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.core.fingerprint import fingerprint
-
-Config = dict[str, Any]
-
-COMPONENTS = (
-    "method",
-    "encoder",
-    "data",
-    "partition",
-    "optimizer",
-    "channel",
-    "mobility",
-    "topology",
-    "selection",
-    "codec",
+from sefl_lightning.run.components import (
+    HYDRA_KEYS,
+    ONLY_A_LABEL,
+    Signature,
+    adapter_signature,
+    is_built_in,
+    load_target,
+    present_target,
 )
+from sefl_lightning.run.options import COMPONENTS, Config, built_in, options_in
+
 INPUT_FILES = ("encoder.weights", "mobility.trace", "topology.file")
 PATHS = ("data.root", *INPUT_FILES)
-# These change where and how a run goes, but not its result beyond rounding.
-INCIDENTAL = (
-    *("cache_dir", "resume", "checkpoint_seconds", "cohort_size", "logger", "data.url"),
-    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes"),
-)
+NO_ENCODER = {"name": "none"}
+LARGEST_OWN_IMAGE = 224
 
 
 def plain(config: DictConfig) -> Config:
-    return {
+    """Without Hydra's own part, and without keys that are only declared."""
+    content = {
         str(key): OmegaConf.to_container(value, resolve=True)
         if OmegaConf.is_config(value)
         else value
         for key, value in ((key, config[key]) for key in config if key != "hydra")
     }
-
-
-def in_effect(config: Config) -> Config:
-    """Without the keys that the chosen options ignore, and with absolute paths."""
-    config = config | {group: _taken(config[group], group) for group in COMPONENTS}
-    for group, key in (path.split(".") for path in PATHS):
-        if config[group].get(key) is not None:
-            config[group][key] = str(Path(str(config[group][key])).expanduser().resolve())
-    return config | {
-        "cache_dir": str(Path(str(config["cache_dir"])).expanduser().resolve()),
-        "resume": None,
-    }
-
-
-def in_precision(config: Config, environment: Config) -> Config:
-    """With "auto" settled as it was in that environment."""
-    return config | {
-        "trainer": config["trainer"] | {"precision": environment["precision"]},
-        "inference_precision": environment["inference_precision"],
-    }
-
-
-def build(component: Config, **offered: Any) -> Any:
-    """Call a component's target with whichever of its keys, and of `offered`, it has a use for."""
-    target = _target(component)
-    return target(**_accepted(target, offered | component))
+    for group in COMPONENTS:
+        content[group] = {key: own for key, own in content[group].items() if own != MISSING}
+    return content | {"callbacks": content.get("callbacks") or {}}
 
 
 def flatten(config: Config, prefix: str = "") -> Config:
@@ -82,82 +51,129 @@ def flatten(config: Config, prefix: str = "") -> Config:
     return flat
 
 
-def is_incidental(key: str) -> bool:
-    return any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
+def entries(section: Config) -> list[Config]:
+    """The callbacks or loggers of a group, whose YAML holds one, or several under names."""
+    parts = [section] if "_target_" in section else section.values()
+    return [part for part in parts if isinstance(part, dict) and "_target_" in part]
 
 
-def job_folder(config: Config) -> str:
-    """The same for the same job, whatever its place in a sweep."""
-    return (
-        f"{config['method']['name']}-{fingerprint(_significant(config))[:10]}-seed{config['seed']}"
+def in_precision(config: Config, environment: Config) -> Config:
+    """With "auto" settled as it was in that environment."""
+    return config | {
+        "trainer": config["trainer"] | {"precision": environment["precision"]},
+        "inference_precision": environment["inference_precision"],
+    }
+
+
+def unknown_key(key: str, known: Collection[str]) -> InputError:
+    close = get_close_matches(key, known, n=1)
+    return InputError(
+        f"There is no key {key}. " + (f"Did you mean {close[0]}?" if close else "See --help.")
     )
 
 
-def identity(config: Config, data_digest: str) -> Config:
-    """All that a result depends on but the seed. Contents stand in for paths."""
-    settings = _significant(config) | {"data.root": data_digest}
-    del settings["seed"]
-    for key in INPUT_FILES:
-        if settings.get(key) is not None:
-            require(
-                Path(settings[key]).is_file(),
-                f"{key}={settings[key]} is not a file. Correct the path.",
-            )
-            with open(settings[key], "rb") as file:
-                settings[key] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    return settings
+@dataclass
+class Settler:
+    """Turns what Hydra composed into the config in effect. A stored one comes out unchanged."""
 
+    typed: Collection[str] = ()
+    user_folders: Sequence[Path] = ()
+    choices: Config = field(default_factory=dict)
+    """Each group's option. Empty for a stored config."""
+    notes: list[str] = field(default_factory=list)
 
-def _significant(config: Config) -> Config:
-    flat = flatten(config)
-    settings = {key: _canonical(value) for key, value in flat.items() if not is_incidental(key)}
-    if config["codec"]["name"] == "none":  # Stored runs without a codec do not name one.
-        del settings["codec.name"], settings["codec._target_"]
-    for group in COMPONENTS:
-        # A user who edits a component must not be handed the results of its last version.
-        if not config[group]["_target_"].startswith("sefl_lightning."):
-            with suppress(OSError, TypeError):  # A class typed into a notebook has no file.
-                source = Path(inspect.getfile(_target(config[group]))).read_text("utf-8")
-                settings[f"{group}.code"] = fingerprint(source)
-    return settings
+    def in_effect(self, config: Config) -> Config:
+        config = config | {group: self._retargeted(group, config[group]) for group in COMPONENTS}
+        if "_target_" in config["logger"]:
+            config["logger"] = self._retargeted("logger", config["logger"])
+        self._settle_own_model(config)
+        if "data._target_" in self.typed and "partition" not in self.typed and self.choices:
+            config["partition"] |= built_in("partition")["auto"] | {"name": "auto"}
+        for group in COMPONENTS:
+            if config[group] != NO_ENCODER:
+                config[group] = self._taken(group, config)
+        for group, key in (path.split(".") for path in PATHS):
+            if config[group].get(key) is not None:
+                path = Path(str(config[group][key])).expanduser()
+                if is_built_in(config[group]["_target_"]) or path.exists():
+                    config[group][key] = str(path.resolve())
+        cache_dir = str(Path(str(config["cache_dir"])).expanduser().resolve())
+        return config | {"cache_dir": cache_dir, "resume": None}
 
+    def _retargeted(self, group: str, component: Config) -> Config:
+        """With another `_target_` in place of one of ours, our option's values do not apply."""
+        if "_target_" not in component:
+            return dict(component)
+        target = present_target(group, str(component["_target_"]))
+        option = built_in(group).get(self.choices.get(group, ""), {})
+        if not option or target == option.get("_target_"):
+            return component | {"_target_": target}
+        label = {"name": target.rpartition(".")[2]}
+        inherited = option | {"name": self.choices[group]}
+        return label | {
+            key: value
+            for key, value in component.items()
+            if f"{group}.{key}" in self.typed or inherited.get(key, MISSING) != value
+        }
 
-def _canonical(value: Any) -> Any:
-    """1 and 1.0 are one setting."""
-    if isinstance(value, list):
-        return [_canonical(entry) for entry in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    def _settle_own_model(self, config: Config) -> None:
+        """It takes the encoder's place."""
+        if config["model"].get("_target_") == built_in("model")["encoder"]["_target_"]:
+            return
+        if "encoder.image_size" in self.typed and "image_size" in config["encoder"]:
+            config["model"].setdefault("image_size", config["encoder"]["image_size"])
+        if "encoder" in self.typed:
+            self.notes.append(f"encoder has no effect with model={config['model']['name']}")
+        if self.choices.get("data") == "folder" and "data.shrink_to" not in self.typed:
+            config["data"]["shrink_to"] = config["model"].get("image_size", LARGEST_OWN_IMAGE)
+        config["encoder"] = NO_ENCODER
 
+    def _taken(self, group: str, config: Config) -> Config:
+        component, name = config[group], config[group]["name"]
+        require(
+            "_target_" in component, f"{group}={name} names no class. Add _target_ to its YAML."
+        )
+        target = load_target(component["_target_"])
+        own, adapter = Signature.of(target), adapter_signature(group, component["_target_"])
+        parameters = adapter.parameters | own.parameters
+        kept = {*parameters, "name", ONLY_A_LABEL, *HYDRA_KEYS}
+        taken = {key: own for key, own in component.items() if key in kept}
+        for key in [key for key in component if key not in kept]:
+            if own.takes_anything:
+                taken[key] = component[key]
+            else:
+                self._drop(group, key, name, parameters)
+        for key in filter(own.required, own.parameters):
+            if key not in taken:
+                taken |= self._from_sibling(group, key, target, config)
+        is_label = name == self.choices.get(group) or f"{group}._target_" in self.typed
+        if "name" in own.parameters and not own.required("name") and is_label:
+            taken[ONLY_A_LABEL] = f"{group}.name" not in self.typed
+        for key, value in taken.items():
+            if key in parameters and (rule := rule_of(parameters[key].annotation)):
+                check_value(f"{group}.{key}", value, rule)
+        return taken
 
-def _taken(component: Config, group: str) -> Config:
-    require(
-        "_target_" in component,
-        f"{group}={component['name']} names no class. Add _target_ to its YAML.",
-    )
-    given = {key: value for key, value in component.items() if value != MISSING}
-    return {key: component[key] for key in ("name", "_target_")} | _accepted(
-        _target(component), given
-    )
+    def _drop(self, group: str, key: str, name: str, parameters: Collection[str]) -> None:
+        """Another option's key is harmless. A misspelt one would change nothing in silence."""
+        theirs = options_in(self.user_folders, group)
+        in_own_file = key in theirs.get(name, {})
+        siblings = [*built_in(group).values(), *(() if in_own_file else theirs.values())]
+        known = {own for option in siblings for own in option}
+        if key not in known | set(adapter_signature(group, "").parameters):
+            raise unknown_key(f"{group}.{key}", [f"{group}.{own}" for own in {*known, *parameters}])
+        if in_own_file or f"{group}.{key}" in self.typed:
+            self.notes.append(f"{group}.{key} has no effect with {group}={name}")
 
-
-def _target(component: Config) -> Callable[..., Any]:
-    try:
-        return cast(Callable[..., Any], get_object(component["_target_"]))
-    except ImportError as error:
-        raise InputError(
-            f"Cannot import {component['_target_']} ({error.__cause__ or error}). Put its module "
-            "in the working folder, in --config-dir or on PYTHONPATH."
-        ) from None
-
-
-def _accepted(target: Callable[..., Any], values: Config) -> Config:
-    names = _parameters(target)
-    return {key: value for key, value in values.items() if key in names}
-
-
-def _parameters(target: Callable[..., Any]) -> set[str]:
-    """A class that takes **options is taken to pass them to its parent."""
-    parameters = inspect.signature(target).parameters
-    passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    inherited = _parameters(target.__mro__[1]) if passes_on and inspect.isclass(target) else set()
-    return set(parameters) | inherited
+    def _from_sibling(self, group: str, key: str, target: Any, config: Config) -> Config:
+        """From the group's default option, or else from a parent class's, or else from any."""
+        parents = {f"{own.__module__}.{own.__name__}" for own in getattr(target, "__mro__", ())}
+        default, *others = built_in(group).items()
+        others.sort(key=lambda option: option[1].get("_target_") not in parents)
+        for name, option in (default, *others):
+            if key in option:
+                value = OmegaConf.create({"mobility": config["mobility"], "own": option[key]}).own
+                value = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
+                self.notes.append(f"{group}.{key} is {value}, as in {group}={name}")
+                return {key: value}
+        return {}

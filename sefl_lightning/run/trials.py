@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from sefl_lightning.core.errors import InputError
+from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.models.weights import load_weights, weights_of
 from sefl_lightning.run import launch
 from sefl_lightning.run.folder import RunFolder
@@ -20,12 +21,6 @@ TINY = (
     *("channel=vehicular", "channel.threshold=0.3", "mobility=redrawn", "topology.range=1e9"),
 )
 FIXED = ("logger=csv", "checkpoint_seconds=0")
-ALL_LOST = (
-    "channel=vehicular",
-    "channel.reliability=0",
-    "channel.retry_decay=1",
-    "channel.level_loss=[1,1,1,1]",
-)
 Outcome = tuple[bytes, bytes]
 
 
@@ -37,6 +32,15 @@ class BreakHalfway(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch == (trainer.max_epochs or 0) // 2:
             raise BrokenOff
+
+
+class LoseEveryUpload(Callback):
+    """On the run's own channel, whatever that is."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, Orchestrator):
+                callback.uplink.loses_everything = True
 
 
 class HideServerModel(Callback):
@@ -69,12 +73,15 @@ class Trials:
         with contextlib.suppress(BrokenOff):
             self._run("broken", callbacks=[BreakHalfway()])
         if self._run("broken") != self._plain:
-            return "a resumed run differs. Keep all state in buffers, parameters or visit.memory."
+            return "a resumed run differs. Keep all state on the method or in visit.memory."
         return None
 
     def uplink(self) -> str | None:
         """With every upload lost, which rows the vehicles hold cannot matter to the server."""
-        models = [self._run(f"lost{seed}", *ALL_LOST, f"data.seed={seed}")[0] for seed in (1, 2)]
+        models = [
+            self._run(f"lost{seed}", callbacks=[LoseEveryUpload()], data_seed=seed)[0]
+            for seed in (1, 2)
+        ]
         ledger = (self._folder / "lost1" / "messages.csv").read_text().splitlines()
         paid = any(
             row.split(",")[1].startswith("vehicle") and row.endswith("delivered") for row in ledger
@@ -91,17 +98,23 @@ class Trials:
                 return None
         return "vehicles read the server's model, not the one that they were sent. Use visit.model."
 
-    def _run(self, name: str, *overrides: str, callbacks: Sequence[Callback] = ()) -> Outcome:
-        folder = self._folder / name
-        typed = (
-            *TINY,
-            *self._overrides,
-            *overrides,
-            *FIXED,
-            f"cache_dir='{self._folder / 'cache'}'",
+    def _run(self, name: str, callbacks: Sequence[Callback] = (), data_seed: int = 0) -> Outcome:
+        folder, typed = (
+            self._folder / name,
+            {own.split("=")[0].lstrip("+") for own in self._overrides},
         )
+        tiny = [own for own in TINY if not _is_replaced(own.split("=")[0], typed)]
+        words = (*tiny, *self._overrides, *FIXED, f"cache_dir='{self._folder / 'cache'}'")
         config, _, _ = launch.compose(
-            list({word.split("=")[0]: word for word in typed}.values()), self._config_dir
+            list({word.split("=")[0]: word for word in words}.values()), self._config_dir
         )
+        if data_seed:
+            config["data"] |= {"seed": data_seed}
         run_job(config, RunFolder(folder), Labels(), callbacks=callbacks)
         return (folder / "model.safetensors").read_bytes(), (folder / "messages.csv").read_bytes()
+
+
+def _is_replaced(key: str, typed: set[str]) -> bool:
+    """A user's own channel or model keeps its own threshold or image size."""
+    owner = {"channel.threshold": "channel", "encoder": "model", "encoder.image_size": "model"}
+    return bool({owner.get(key), f"{owner.get(key)}._target_"} & typed)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.models.weights import Weights
+from sefl_lightning.training.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,23 @@ def epoch_batches(count: int, batch_size: int, rng: np.random.Generator) -> np.n
     return order.reshape(-1, steps).T
 
 
+def step_count(rows: int, epochs: int, batch_size: int, steps: int | None) -> int:
+    return steps or epochs * -(-rows // batch_size)
+
+
+def _plan(job: Job, steps: int, batch_size: int) -> np.ndarray:
+    """Epoch after epoch, with the last cut short if the steps run out."""
+    epochs = -(-steps // -(-len(job.rows) // batch_size))
+    plans = [epoch_batches(len(job.rows), batch_size, job.rng) for _ in range(epochs)]
+    return np.vstack(plans)[:steps]
+
+
 def cohort_batches(
-    jobs: Sequence[Job], inputs: Inputs, epochs: int, batch_size: int
+    jobs: Sequence[Job], inputs: Inputs, epochs: int, batch_size: int, steps: int | None = None
 ) -> Iterator[CohortBatch]:
     """`jobs` go from most rows to fewest, so those that still have a step are always the first."""
     plans = [
-        np.vstack([epoch_batches(len(job.rows), batch_size, job.rng) for _ in range(epochs)])
-        for job in jobs
+        _plan(job, step_count(len(job.rows), epochs, batch_size, steps), batch_size) for job in jobs
     ]
     shape = (len(plans[0]), len(jobs), max(plan.shape[1] for plan in plans))
     rows, weights = np.full(shape, -1), np.ones(shape, np.float32)

@@ -1,8 +1,8 @@
 """The fast path for a frozen encoder: batch norm folded, channels last, bf16 where it pays."""
 
-import copy
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +10,14 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.fx.proxy import TraceError
 
+from sefl_lightning.core.errors import InputError
 from sefl_lightning.core.fingerprint import fingerprint
-from sefl_lightning.models.encoder import Encoder
+from sefl_lightning.core.structure import map_tensors
+from sefl_lightning.models.encoder import USUAL_IMAGE_SIZE, Encoder
+from sefl_lightning.models.weights import copy_of
 from sefl_lightning.training.devices import images_a_batch, inference_precision
 from sefl_lightning.training.int8 import Int8Layers
+from sefl_lightning.training.layout import bears_channels_last, to_channels_last
 
 # Of the layers' input.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
@@ -23,7 +27,8 @@ class FrozenEncoder:
     def __init__(self, encoder: Encoder, device: torch.device, precision: str = "auto") -> None:
         self.encoder, self.device = encoder, device
         self.precision = inference_precision(precision, device)
-        self.batch_size = images_a_batch(encoder.preprocessing.image_size, device)
+        size = encoder.pixels.image_size if encoder.pixels else USUAL_IMAGE_SIZE
+        self.batch_size = images_a_batch(size, device)
 
     @property
     def digest(self) -> str:
@@ -41,11 +46,19 @@ class FrozenEncoder:
     def _layers(self) -> nn.Module:
         if self.precision == "int8":
             return Int8Layers(self.encoder, self.device)
-        layers: nn.Module = copy.deepcopy(self.encoder.layers).eval()
+        layers: nn.Module = copy_of(self.encoder.layers).eval()
         # Folding needs a traced graph. A model that branches on its input has none, and runs as is.
-        with suppress(TraceError, TypeError, RuntimeError):
+        with suppress(TraceError, TypeError, RuntimeError, InputError):
             layers = fuse(layers)
-        return layers.to(self.device, DTYPES[self.precision]).to(memory_format=torch.channels_last)
+        layers = layers.to(self.device, DTYPES[self.precision])
+        return to_channels_last(layers) if self._channels_last else layers
+
+    @cached_property
+    def _channels_last(self) -> bool:
+        example = self.encoder.one_input()
+        if isinstance(example, Tensor) and example.dim() == 4:
+            example = example.contiguous(memory_format=torch.channels_last)
+        return bears_channels_last(self.encoder.layers, lambda own: own.cpu()(example))
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         return self.outputs(pixels).contiguous().cpu().numpy()
@@ -55,7 +68,12 @@ class FrozenEncoder:
         # Kernels are picked by shape. One shape keeps an image's features the same in any batch.
         padded = np.zeros((self.batch_size, *pixels.shape[1:]), np.uint8)
         padded[: len(pixels)] = pixels
-        layers = self._layers
+        inputs = self.encoder.preprocessing(torch.from_numpy(padded).to(self.device))
+        return self.encode(inputs if self._channels_last else inputs.contiguous())[: len(pixels)]
+
+    def encode(self, inputs: Any) -> Tensor:
+        """float32 outputs for a batch as the layers read it."""
+        layers, dtype = self._layers, DTYPES[self.precision]
+        inputs = map_tensors(lambda own: own.to(dtype) if own.is_floating_point() else own, inputs)
         with torch.no_grad():
-            inputs = self.encoder.preprocessing(torch.from_numpy(padded).to(self.device))
-            return layers(inputs.to(DTYPES[self.precision]))[: len(pixels)].float()
+            return layers(inputs).float()

@@ -1,33 +1,42 @@
 """The one training loop, for a vehicle, a cohort of them or the server."""
 
-import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
 
-from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.models.weights import Weights
+from sefl_lightning.objectives.classification import Classification
+from sefl_lightning.objectives.objective import Objective
 from sefl_lightning.training import process_group
-from sefl_lightning.training.batches import Job, cohort_batches
+from sefl_lightning.training.batches import CohortBatch, Job, cohort_batches, step_count
+from sefl_lightning.training.clipping import Clipping
 from sefl_lightning.training.devices import single_threaded_workers
-from sefl_lightning.training.optimizer import SGD
+from sefl_lightning.training.inputs import Inputs
+from sefl_lightning.training.optimizer import Optimizer
+from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single
 from sefl_lightning.training.small_products import one_blas_thread
-from sefl_lightning.training.stacked import Stacked, can_stack
+from sefl_lightning.training.stacked import can_stack
 
-Forward = Callable[[Weights, Tensor], Tensor]
 AfterBackward = Callable[[list[int], list[int], Tensor], None]
 """Gets the numbers of the jobs in a step, their batches' sizes, and their inputs end to end."""
 
 
-def cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(scores, labels, reduction="none")
+@dataclass(frozen=True)
+class Trained:
+    weights: Weights
+    loss: float
+    """The mean over its steps, without any penalty."""
+    steps: int
+    passes: int
+    """Forward and backward. An optimiser with a line search makes several in a step."""
+    flops: float
 
 
 @dataclass
@@ -37,120 +46,138 @@ class LocalTrainer:
     model: nn.Module
     """Only its layers are used: weights come from the jobs."""
     inputs: Inputs
-    labels: np.ndarray
-    optimizer: SGD
+    labels: np.ndarray | None
+    """Every row's target. With None, `inputs` has them."""
+    optimizer: Optimizer
     lr: float
     batch_size: int
     cohort_size: int
     threads: int = 1
     """How many cohorts train at once."""
-    loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy
-    """One value for each sample."""
-    penalty: Callable[[Weights, Weights], Tensor] | None = None
+    objective: Objective = field(default_factory=Classification)
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    """In place of the objective's: one value for each sample."""
+    penalty: Penalty | None = None
     """Of one job's parameters and its context. Added to the mean loss of each batch."""
     pure: bool = False
     """Whether `loss` and `penalty` keep no state and draw no random numbers, as threads need."""
+    steps: int | None = None
+    """For each job, in place of whole epochs."""
     pace: Callable[[float], float] = lambda _: 1
     """Scales `lr`, given the share of the longest job's steps that are done."""
     precision: Callable[[], AbstractContextManager[object]] = nullcontext
+    clipping: Clipping | None = None
+    row_flops: Callable[[np.ndarray], np.ndarray] = np.zeros_like
+    """What a pass over each of these rows costs."""
     after_backward: AfterBackward | None = None
+    report: Callable[[float, int], None] = lambda _, __: None
+    """Is told each job's loss, and its number of rows."""
 
     def train(self, jobs: Sequence[Job], epochs: int) -> list[Weights]:
+        return [trained.weights for trained in self.run(jobs, epochs)]
+
+    def run(self, jobs: Sequence[Job], epochs: int) -> list[Trained]:
         order = sorted(range(len(jobs)), key=lambda number: -len(jobs[number].rows))
 
-        def train_own(numbers: Sequence[int]) -> list[Weights]:
+        def train_own(numbers: Sequence[int]) -> list[dict[str, Any]]:
             # Each generator must move on as it does in the process that trains its job.
             for number in set(order) - set(numbers):
                 self._draw_batches(jobs[number], epochs)
-            return self._train_here(jobs, numbers, epochs) if numbers else []
+            return list(map(vars, self._train_here(jobs, numbers, epochs))) if numbers else []
 
-        trained = process_group.shared_out(order, train_own, lambda number: jobs[number].start)
-        return [trained[place] for place in np.argsort(order)]
+        found = process_group.shared_out(order, train_own, self._device)
+        results = [Trained(**found[place]) for place in np.argsort(order)]
+        for job, trained in zip(jobs, results, strict=True):
+            self.report(trained.loss, len(job.rows))
+        return results
 
     @cached_property
-    def _stacks(self) -> bool:
-        return can_stack(self.model)
+    def stacks(self) -> bool:
+        """Whether vehicles train side by side."""
+        apart = self.loss is not None or self.objective.keeps_samples_apart
+        plain = self.objective.runs_model_plainly and self.optimizer.is_elementwise
+        in_arrays = self.labels is not None and bool(self.inputs.shape)
+        return apart and plain and in_arrays and can_stack(self.model, len(self.inputs.shape))
+
+    @cached_property
+    def _device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe(self.objective.forward, self.loss or self.objective.loss, self.precision)
+
+    @property
+    def _is_pure(self) -> bool:
+        return self.pure or not (self.loss or self.penalty)
+
+    def _batches(self, jobs: list[Job], epochs: int) -> Iterator[CohortBatch]:
+        return cohort_batches(jobs, self.inputs, epochs, self.batch_size, self.steps)
 
     def _draw_batches(self, job: Job, epochs: int) -> None:
-        deque(cohort_batches([job], self.inputs, epochs, self.batch_size), maxlen=0)
-        if not self._stacks:
+        deque(self._batches([job], epochs), maxlen=0)
+        if not self.stacks:
             job.rng.spawn(1)
 
     def _train_here(
         self, jobs: Sequence[Job], numbers: Sequence[int], epochs: int
-    ) -> list[Weights]:
-        if not self._stacks:
+    ) -> list[Trained]:
+        if not self.stacks:
             return [self._train_alone(jobs[number], number, epochs) for number in numbers]
-        pure = self.pure or (self.loss is cross_entropy and not self.penalty)
+        pure = self._is_pure
         threads = min(self.threads, len(numbers)) if pure and not self.after_backward else 1
         turns = -(-len(numbers) // (self.cohort_size * threads))
         groups = np.array_split(numbers, min(turns * threads, len(numbers)))
 
-        def train_group(group: np.ndarray) -> list[Weights]:
+        def train_group(group: np.ndarray) -> list[Trained]:
             cohort = [jobs[number] for number in group]
             with nullcontext() if pure else _seeded(cohort[0]):
-                return self._train_cohort(Stacked(self.model), cohort, group.tolist(), epochs)
+                replicas = Cohort(self.model, cohort, self._recipe)
+                return self._train(replicas, cohort, group.tolist(), epochs)
 
         each = single_threaded_workers(self.threads).map if threads > 1 else map
         with one_blas_thread():
-            return [weights for trained in each(train_group, groups) for weights in trained]
+            return [one for trained in each(train_group, groups) for one in trained]
 
-    def _train_alone(self, job: Job, number: int, epochs: int) -> Weights:
-        model = copy.deepcopy(self.model)
-
-        def forward(weights: Weights, inputs: Tensor) -> Tensor:
-            # Batch norm cannot take statistics from one sample.
-            if model.training != (inputs.shape[1] > 1):
-                model.train(inputs.shape[1] > 1)
-            own = {name: tensor.squeeze(0) for name, tensor in weights.items()}
-            return functional_call(model, own, inputs[0])[None]
-
-        model.train()
+    def _train_alone(self, job: Job, number: int, epochs: int) -> Trained:
         with _seeded(job):
-            return self._train_cohort(forward, [job], [number], epochs)[0]
+            return self._train(Single(self.model, job, self._recipe), [job], [number], epochs)[0]
 
-    def _train_cohort(
-        self, forward: Forward, jobs: list[Job], numbers: list[int], epochs: int
-    ) -> list[Weights]:
-        weights, context = (
-            _stack([job.start for job in jobs]),
-            _stack([job.context for job in jobs]),
-        )
-        trainable = [
-            name for name, parameter in self.model.named_parameters() if parameter.requires_grad
-        ]
-        step = self.optimizer.start([weights[name] for name in trainable], self.lr)
-        active = 0
-        steps = epochs * -(-len(jobs[0].rows) // self.batch_size)
-        for done, batch in enumerate(cohort_batches(jobs, self.inputs, epochs, self.batch_size)):
-            if active != len(batch.sizes):
-                active = len(batch.sizes)
-                live = {name: tensor[:active].detach() for name, tensor in weights.items()}
-                parameters = {name: live[name].requires_grad_() for name in trainable}
-            inputs = self.inputs(batch.rows, batch.views)
-            if batch.slots.size == len(inputs):
-                lined_up = inputs.unflatten(0, batch.slots.shape)
-            else:
-                slots = torch.from_numpy(batch.slots.flatten()).to(inputs.device)
-                lined_up = inputs.index_select(0, slots).unflatten(0, batch.slots.shape)
-            with self.precision():
-                scores = forward(live, lined_up)
-            labels = torch.from_numpy(self.labels[batch.rows[batch.slots.flatten()]]).to(
-                scores.device
-            )
-            shares = torch.from_numpy(batch.shares.flatten()).to(scores.device)
-            loss = self.loss(scores.flatten(0, 1).float(), labels) @ shares
-            if self.penalty:
-                own = {name: tensor[:active] for name, tensor in context.items()}
-                loss = loss + vmap(self.penalty)(parameters, own).sum()
+    def _train(
+        self, replicas: Replicas, jobs: list[Job], numbers: list[int], epochs: int
+    ) -> list[Trained]:
+        step = self.optimizer.start(list(replicas.parameters.values()), self.lr)
+        steps = [step_count(len(job.rows), epochs, self.batch_size, self.steps) for job in jobs]
+        passes, flops = np.zeros(len(jobs), int), np.zeros(len(jobs))
+        loss_sums = torch.zeros(len(jobs), dtype=torch.float64, device=self._device)
+
+        def backward(batch: CohortBatch, inputs: Any, targets: Any) -> Tensor:
+            active, losses = len(batch.sizes), replicas.losses(batch, inputs, targets)
+            loss = losses.sum() + replicas.penalty(self.penalty) if self.penalty else losses.sum()
             loss.backward()
+            if self.clipping:
+                self.clipping(replicas.gradients())
             if self.after_backward:
                 self.after_backward(numbers[:active], batch.sizes.tolist(), inputs)
-            step(list(parameters.values()), self.pace((done + 0.5) / steps))
-        # Copies, so that one late message does not keep its whole cohort in memory.
-        return [
-            {name: tensor[i].clone() for name, tensor in weights.items()} for i in range(len(jobs))
-        ]
+            loss_sums[:active] += losses.detach()
+            passes[:active] += 1
+            starts = batch.sizes.cumsum() - batch.sizes
+            flops[:active] += np.add.reduceat(self.row_flops(batch.rows), starts)
+            return loss
+
+        for done, batch in enumerate(self.inputs.read_ahead(self._batches(jobs, epochs))):
+            replicas.keep(len(batch.sizes))
+            inputs, pace = self.inputs(batch.rows, batch.views), self.pace((done + 0.5) / steps[0])
+            closure = partial(backward, batch, inputs, self._targets(batch))
+            step(list(replicas.parameters.values()), pace, closure)
+        means = (loss_sums.cpu().numpy() / passes).tolist()
+        columns = (replicas.weights(), means, steps, passes.tolist(), flops.tolist())
+        return [Trained(*own) for own in zip(*columns, strict=True)]
+
+    def _targets(self, batch: CohortBatch) -> Any:
+        if self.labels is None:
+            return self.inputs.targets(batch.rows, batch.views)
+        return torch.from_numpy(self.labels[batch.rows]).to(self._device)
 
 
 @contextmanager
@@ -159,13 +186,3 @@ def _seeded(job: Job) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**62)))
         yield
-
-
-def _stack(models: list[Weights]) -> Weights:
-    stacked = {}
-    for name, first in models[0].items():
-        tensors = torch.stack([model[name] for model in models])
-        if first.dim() == 4:
-            tensors = tensors.flatten(0, 1).contiguous(memory_format=torch.channels_last)
-        stacked[name] = tensors.view(len(models), *first.shape)
-    return stacked

@@ -3,14 +3,13 @@
 Every process runs the same simulation, so all know every task, and only results cross.
 """
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
-
-from sefl_lightning.models.weights import Weights
 
 T = TypeVar("T")
 # Not torch.distributed's own count: a user's program may have a group for its own ends.
@@ -32,21 +31,26 @@ def size() -> int:
 
 
 def shared_out(
-    tasks: Sequence[T], do: Callable[[Sequence[T]], list[Weights]], like: Callable[[T], Weights]
-) -> list[Weights]:
-    """Tasks go to the processes in turn. `like` gives tensors of the shapes of a task's result."""
+    tasks: Sequence[T], do: Callable[[Sequence[T]], list[Any]], device: torch.device
+) -> list[Any]:
+    """Tasks go to the processes in turn. A result is tensors and plain data, bound for `device`."""
     if size() == 1:
         return do(tasks)
-    results = [{name: torch.empty_like(own) for name, own in like(task).items()} for task in tasks]
-    rank = distributed.get_rank()
-    for result, found in zip(results[rank :: size()], do(tasks[rank :: size()]), strict=True):
-        for name, tensor in result.items():
-            tensor.copy_(found[name])
-    for source in range(min(size(), len(tasks))):
-        for name in results[source]:
-            parts = [result[name] for result in results[source :: size()]]
-            joined = torch.cat([part.flatten() for part in parts])
-            distributed.broadcast(joined, source)
-            for part, values in zip(parts, joined.split([p.numel() for p in parts]), strict=True):
-                part.copy_(values.view(part.shape))
+    rank, results = distributed.get_rank(), [None] * len(tasks)
+    own = do(tasks[rank :: size()])
+    for source in range(size()):
+        results[source :: size()] = broadcast(own, source, device)
     return results
+
+
+def broadcast(content: Any, source: int, device: torch.device) -> Any:
+    """Unlike torch.distributed's own calls for objects, this loads nothing that can run code."""
+    if distributed.get_rank() == source:
+        torch.save(content, file := io.BytesIO())
+        payload = torch.frombuffer(file.getbuffer(), dtype=torch.uint8)
+        distributed.broadcast(torch.tensor([len(payload)]), source)
+        distributed.broadcast(payload, source)
+        return content
+    distributed.broadcast(length := torch.tensor([0]), source)
+    distributed.broadcast(payload := torch.empty(int(length), dtype=torch.uint8), source)
+    return torch.load(io.BytesIO(payload.numpy().data), map_location=device, weights_only=True)

@@ -32,12 +32,29 @@ def _stacks(layer: nn.Module) -> bool:
     return type(layer) in (nn.Linear, *CHANNELWISE)
 
 
-def can_stack(model: nn.Module) -> bool:
-    # A layer that is used twice is listed once, so the walk below would skip its second use.
-    reused = len(list(model.named_modules(remove_duplicate=False))) > len(list(model.modules()))
+def _fits(model: nn.Module, dimensions: int) -> bool:
+    """Whether linear layers get vectors, and convolutions and pools get maps."""
+    for _, layer in _layers(model):
+        if isinstance(layer, nn.Flatten):
+            dimensions = 1
+        elif not isinstance(layer, nn.ReLU) and dimensions != (
+            1 if type(layer) is nn.Linear else 3
+        ):
+            return False
+    return True
+
+
+def can_stack(model: nn.Module, dimensions: int) -> bool:
+    """`dimensions` are those of one input."""
+    # What is used twice is listed once, so the walk below would miss its second use.
+    reused = any(
+        len(list(walk(remove_duplicate=False))) > len(list(walk()))
+        for walk in (model.named_modules, model.named_parameters)
+    )
     # The walk would skip hooks too, such as those that compute a pruned or normalised weight.
     hooked = any(own._forward_hooks or own._forward_pre_hooks for own in model.modules())
-    return not (reused or hooked) and all(_stacks(layer) for _, layer in _layers(model))
+    known = all(_stacks(layer) for _, layer in _layers(model))
+    return known and not (reused or hooked) and _fits(model, dimensions)
 
 
 class Stacked:

@@ -198,12 +198,12 @@ class Budgeted(FederatedMethod):
         with self.trainer.precision_plugin.forward_context():
             return shipping.pack_head(head, limit, map(self.stored, in_batches(chosen, 256)))
 
-    def validation_step(self, rows: np.ndarray, *_: object) -> Tensor:
-        self.onboard.maps.encode(rows)  # In whole batches, which is quicker.
-        return super().validation_step(rows)
+    @property
+    def _latest_head(self) -> nn.Sequential:
+        return self.model if self.finished else self.scout
 
     def scores(self, rows: np.ndarray) -> Tensor:
-        return (self.model if self.finished else self.scout)(self.inputs(rows))
+        return self._latest_head(self.inputs(rows))
 
     def exposure(self) -> Exposure:
         def received(rows: np.ndarray) -> Tensor:
@@ -227,4 +227,4 @@ class Budgeted(FederatedMethod):
         return True
 
     def classifier(self) -> Classifier:
-        return self.onboard.classifier(*self.onboard.transform.truncation(), *self.model)
+        return self.onboard.classifier(*self.onboard.transform.truncation(), *self._latest_head)

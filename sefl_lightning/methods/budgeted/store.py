@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sefl_lightning.federation.inputs import Inputs
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.method import Task
 from sefl_lightning.storage.scratch import ScratchMaps
+from sefl_lightning.training.inputs import Inputs
 
 # The most either way: turn in radians, log zoom, log stretch, and shifts in half-widths.
 WARP = np.array([0.085, 0.06, 0.03, 0.06, 0.06])

@@ -1,0 +1,74 @@
+"""What training costs a vehicle. Simulated time and energy come from here, never from a clock."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from sefl_lightning.core.global_randomness import seeded
+from sefl_lightning.core.structure import map_tensors
+from sefl_lightning.federation.inputs import Samples
+from sefl_lightning.federation.task import Task
+from sefl_lightning.models.flops import count_flops
+from sefl_lightning.models.profile import TRAINING_PASSES, Profile, profile, profile_run
+from sefl_lightning.models.weights import Weights
+from sefl_lightning.training.inputs import Inputs
+from sefl_lightning.training.replicas import Penalty
+
+SIZES_MEASURED = 16
+
+
+class TrainingCosts:
+    """Samples of varying length are measured at a few sizes, and charged by interpolation."""
+
+    def __init__(self, task: Task, model: nn.Module, inputs: Inputs) -> None:
+        self._task, self._model, self._inputs = task, model, inputs
+
+    @property
+    def profile(self) -> Profile:
+        """Of the largest sample."""
+        return self._profiles[max(self._profiles)]
+
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The FLOPs of a forward and a backward pass over each."""
+        if len(self._profiles) == 1:
+            return np.full(len(rows), self.profile.training_flops)
+        flops = [own.training_flops for own in self._profiles.values()]
+        return np.interp(self._sizes[rows], list(self._profiles), flops)
+
+    def of_penalty(self, penalty: Penalty, context: Weights) -> int:
+        """For each step."""
+        trainable = {n: own for n, own in self._model.named_parameters() if own.requires_grad}
+        with seeded(0):
+            return TRAINING_PASSES * count_flops(lambda: penalty(trainable, context))
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        if isinstance(self._inputs, Samples):
+            return self._inputs.sizes
+        return np.zeros(len(self._task.data.corpus.labels), int)
+
+    @cached_property
+    def _profiles(self) -> dict[int, Profile]:
+        if not isinstance(self._inputs, Samples) and self._task.objective.runs_model_plainly:
+            return {0: profile(self._model, self._inputs.shape)}
+        rows = self._task.data.split.train
+        sizes, first = np.unique(self._sizes[rows], return_index=True)
+        chosen = np.unique(np.linspace(0, len(sizes) - 1, SIZES_MEASURED).round().astype(int))
+        return {int(sizes[place]): self._measure(rows[first[place]]) for place in chosen}
+
+    def _measure(self, row: int) -> Profile:
+        rows = np.array([row, row])  # Batch norm cannot train on one sample.
+        batch: Any
+        if isinstance(self._inputs, Samples):
+            batch = map_tensors(torch.Tensor.cpu, (self._inputs(rows), self._inputs.targets(rows)))
+        else:
+            targets = self._task.data.targets
+            assert targets is not None
+            batch = torch.zeros(2, *self._inputs.shape), torch.from_numpy(targets[rows])
+        with seeded(0):
+            return profile_run(
+                self._model, lambda own: self._task.objective.forward(own.train(), *batch), 2
+            )

@@ -1,0 +1,104 @@
+"""Checkpoints that are written whole or not at all, and hold nothing that can run code."""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.federation.backhaul import ModelVersion
+from sefl_lightning.federation.messages import Message
+from sefl_lightning.federation.uplink import Flight
+from sefl_lightning.storage.atomic import atomic_write
+
+FORMAT_VERSION = 2
+# Files name records by these ids, whatever the classes are called.
+RECORDS: dict[str, Callable[..., Any]] = {
+    "Message": Message,
+    "Flight": Flight,
+    "Edition": ModelVersion,
+}
+RECORD_IDS = {record: name for name, record in RECORDS.items()}
+
+
+class SafeCheckpointIO(CheckpointIO):
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        # Through memory, because torch.save hides a full disk behind an error of its own.
+        content = io.BytesIO()
+        callbacks = _pack(checkpoint.get("callbacks", {}))
+        torch.save(checkpoint | {"callbacks": callbacks, "format_version": FORMAT_VERSION}, content)
+        with atomic_write(Path(path)) as file:
+            file.write(content.getbuffer())
+
+    def load_checkpoint(
+        self, path: Any, map_location: Any = None, weights_only: bool | None = None
+    ) -> dict[str, Any]:
+        try:
+            # torch.load does not look at the archive's checksums.
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():
+                    raise zipfile.BadZipFile
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+            raise InputError(
+                f"{path} is corrupt. Delete it, and the run starts again from round 1."
+            ) from None
+        require(
+            checkpoint.get("format_version") in range(1, FORMAT_VERSION + 1),
+            f"{path} is not from this release of sefl-lightning. Upgrade it.",
+        )
+        if checkpoint["format_version"] == 1:
+            checkpoint = _from_format_1(checkpoint)
+        return checkpoint | {"callbacks": _unpack(checkpoint["callbacks"], self._device)}
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Callbacks went by their classes' names, and some parts had other names than today."""
+    callbacks = checkpoint["callbacks"]
+    orchestrator = callbacks["Orchestrator"]
+    orchestrator["backhaul"] = orchestrator.pop("backbone")
+    for state in (orchestrator, orchestrator["backhaul"]):
+        state["versions"] = state.pop("editions")
+    today = {"orchestrator": orchestrator, "positions": callbacks["Film"]}
+    return checkpoint | {"callbacks": today | {"recorder": callbacks["Recorder"]}}
+
+
+def _pack(state: Any) -> Any:
+    """To what PyTorch's safe loader accepts."""
+    if isinstance(state, np.ndarray):
+        return {"__type__": "array", "value": torch.from_numpy(state.copy())}
+    if isinstance(state, np.generic):
+        return state.item()
+    if type(state) in RECORD_IDS:
+        return {"__type__": RECORD_IDS[type(state)], "value": _pack(vars(state))}
+    if isinstance(state, dict):
+        return {_pack(key): _pack(value) for key, value in state.items()}
+    return [_pack(value) for value in state] if isinstance(state, list) else state
+
+
+def _unpack(state: Any, device: torch.device) -> Any:
+    if isinstance(state, torch.Tensor):
+        return state.to(device)
+    if isinstance(state, list):
+        return [_unpack(value, device) for value in state]
+    if not isinstance(state, dict):
+        return state
+    if "__type__" not in state:
+        return {key: _unpack(value, device) for key, value in state.items()}
+    if state["__type__"] == "array":
+        return state["value"].numpy()
+    return RECORDS[state["__type__"]](**_unpack(state["value"], device))

@@ -1,0 +1,49 @@
+"""Whether this release can go on with a run that an earlier one began."""
+
+from sefl_lightning.core.errors import InputError
+from sefl_lightning.run.components import is_built_in
+from sefl_lightning.run.options import Config, targets_in
+from sefl_lightning.storage.schema import is_code_key, release_of
+
+# Format 1 recorded no digest of our code, so these name the classes that have changed since.
+CHANGED = {"method": ("Central", "Fed3R", "FedProx", "Scaffold"), "encoder": ("timm_encoder",)}
+
+
+def config_of_today(manifest: Config, stored: Config) -> Config:
+    """With the keys that its release did not have, set as that release behaved."""
+    if manifest["format_version"] > 1:
+        return stored
+    data = stored["data"] | {"val_split": "sample"}
+    return stored | {"data": data, "callbacks": {}}
+
+
+def format_1_recorded(key: str) -> bool:
+    """Whether a difference in this key says anything of a run in that format."""
+    return not is_code_key(key) and key != "data.class_names" and not key.endswith(".contents")
+
+
+def require_same_computation(manifest: Config, folder: object) -> None:
+    """For format 1. From format 2 on, a run's settings hold digests of its code."""
+    if change := _change(manifest):
+        raise needs_its_release(manifest, folder, change)
+
+
+def needs_its_release(manifest: Config, folder: object, change: str) -> InputError:
+    commit = manifest.get("environment", {}).get("commit")
+    at = f" (commit {commit})" if commit else ""
+    return InputError(
+        f"{folder} is left as it is, because {change} since it began. Go on with it under "
+        f"sefl-lightning {release_of(manifest)}{at}, or start a new run."
+    )
+
+
+def _change(manifest: Config) -> str | None:
+    config, settings = manifest["config"], manifest["settings"]
+    if not all(map(is_built_in, targets_in(config))):
+        return "the way that a component of your own is charged and saved has changed"
+    if settings.get("method.epsilon"):
+        return "the source of privacy noise has changed"
+    for group, changed in CHANGED.items():
+        if settings.get(f"{group}._target_", "").removeprefix("sefl:") in changed:
+            return f"the computation of {group}={config[group]['name']} has changed"
+    return None

@@ -1,0 +1,150 @@
+"""The models that the training loop steps: one as it was written, or a cohort of small ones."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import vmap
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from sefl_lightning.core.errors import InputError
+from sefl_lightning.core.structure import as_float32, describe
+from sefl_lightning.models.weights import Weights, copy_of, load_weights, weights_of
+from sefl_lightning.training.batches import CohortBatch, Job
+from sefl_lightning.training.stacked import Stacked
+
+Penalty = Callable[[Weights, Weights], Tensor]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """From a batch to its loss."""
+
+    forward: Callable[[nn.Module, Any, Any], Any]
+    loss: Callable[[Any, Any], Tensor | None]
+    precision: Callable[[], AbstractContextManager[object]]
+
+
+class Replicas(ABC):
+    parameters: Weights
+    """Those that train, of the jobs that still have a step."""
+
+    def keep(self, count: int) -> None:  # noqa: B027
+        """Only so many of the first jobs have another step."""
+
+    @abstractmethod
+    def losses(self, batch: CohortBatch, inputs: Any, targets: Any) -> Tensor:
+        """Each job's mean."""
+
+    @abstractmethod
+    def penalty(self, penalty: Penalty) -> Tensor:
+        """Summed over the jobs."""
+
+    @abstractmethod
+    def gradients(self) -> list[Tensor]:
+        """With a first dimension that runs over the jobs."""
+
+    @abstractmethod
+    def weights(self) -> list[Weights]: ...
+
+
+class Single(Replicas):
+    def __init__(self, model: nn.Module, job: Job, recipe: Recipe) -> None:
+        self._model, self._job, self._recipe = copy_of(model).train(), job, recipe
+        load_weights(self._model, job.start)
+        self.parameters = _trainable(self._model)
+        self._norms = [
+            own for own in self._model.modules() if isinstance(own, _BatchNorm) and own.training
+        ]
+
+    def losses(self, batch: CohortBatch, inputs: Any, targets: Any) -> Tensor:
+        for norm in self._norms:  # It cannot take statistics from one sample.
+            norm.training = len(batch.rows) > 1
+        with self._recipe.precision():
+            outputs = self._recipe.forward(self._model, inputs, targets)
+        losses = each_samples(self._recipe.loss(as_float32(outputs), targets), len(batch.rows))
+        if losses is None:
+            raise InputError("The objective's loss gave None in training. Return a tensor.")
+        return (losses @ torch.from_numpy(batch.shares[0]).to(losses))[None]
+
+    def penalty(self, penalty: Penalty) -> Tensor:
+        return penalty(self.parameters, self._job.context)
+
+    def gradients(self) -> list[Tensor]:
+        return [own.grad[None] for own in self.parameters.values() if own.grad is not None]
+
+    def weights(self) -> list[Weights]:
+        trained = weights_of(self._model)
+        return [{name: trained[name] for name in self._job.start}]
+
+
+class Cohort(Replicas):
+    def __init__(self, model: nn.Module, jobs: Sequence[Job], recipe: Recipe) -> None:
+        self._forward, self._recipe, self._jobs = Stacked(model), recipe, len(jobs)
+        self._weights = _stack([job.start for job in jobs])
+        self._contexts = _stack([job.context for job in jobs])
+        self._names, self._count = list(_trainable(model)), 0
+        self.keep(len(jobs))
+
+    def keep(self, count: int) -> None:
+        if count != self._count:
+            self._count = count
+            self._live = {name: own[:count].detach() for name, own in self._weights.items()}
+            self.parameters = {name: self._live[name].requires_grad_() for name in self._names}
+
+    def losses(self, batch: CohortBatch, inputs: Tensor, targets: Tensor) -> Tensor:
+        if batch.slots.size != len(inputs):
+            slots = torch.from_numpy(batch.slots.flatten()).to(inputs.device)
+            inputs, targets = inputs.index_select(0, slots), targets.index_select(0, slots)
+        with self._recipe.precision():
+            outputs = self._forward(self._live, inputs.unflatten(0, batch.slots.shape))
+        losses = self._recipe.loss(outputs.flatten(0, 1).float(), targets)
+        assert losses is not None
+        shares = torch.from_numpy(batch.shares).to(losses.device)
+        return (losses.view(shares.shape) * shares).sum(dim=1)
+
+    def penalty(self, penalty: Penalty) -> Tensor:
+        contexts = {name: own[: self._count] for name, own in self._contexts.items()}
+        return vmap(penalty)(self.parameters, contexts).sum()
+
+    def gradients(self) -> list[Tensor]:
+        return [own.grad for own in self.parameters.values() if own.grad is not None]
+
+    def weights(self) -> list[Weights]:
+        # Copies, so that one late message does not keep its whole cohort in memory.
+        return [
+            {name: own[job].clone() for name, own in self._weights.items()}
+            for job in range(self._jobs)
+        ]
+
+
+def each_samples(loss: Tensor | None, count: int) -> Tensor | None:
+    """A value for each sample. A batch's mean stands for all of them."""
+    if loss is None:
+        return None
+    if isinstance(loss, Tensor) and loss.numel() == 1:
+        return loss.reshape(1).expand(count)
+    if isinstance(loss, Tensor) and loss.shape == (count,):
+        return loss
+    raise InputError(
+        f"The loss of {count} samples is {describe(loss)}. Return one number, or one for each "
+        "sample, and check that outputs and targets have the same shape."
+    )
+
+
+def _trainable(model: nn.Module) -> Weights:
+    return {name: own for name, own in model.named_parameters() if own.requires_grad}
+
+
+def _stack(models: list[Weights]) -> Weights:
+    stacked = {}
+    for name, first in models[0].items():
+        tensors = torch.stack([model[name] for model in models])
+        if first.dim() == 4:
+            tensors = tensors.flatten(0, 1).contiguous(memory_format=torch.channels_last)
+        stacked[name] = tensors.view(len(models), *first.shape)
+    return stacked
