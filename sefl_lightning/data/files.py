@@ -1,16 +1,20 @@
 """One view of a data root, be it a folder, a zip or a folder of zips. Nothing is unpacked."""
 
+import logging
 import os
+import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from sefl_lightning.core.errors import InputError, require
 
+log = logging.getLogger(__name__)
+FILES_SHOWN = 5
 MAX_FILE_BYTES = 256 * 2**20
 MAX_EXPANSION = 200
 HIDDEN = re.compile(r"/(\.(?!/)|__MACOSX/)")
@@ -59,11 +63,20 @@ def single_file(path: str) -> File:
     )
 
 
+def some_names(files: Sequence[File]) -> str:
+    """One of each kind comes first, so that labels.xlsx is not lost among a thousand .xml."""
+    kinds = {posixpath.splitext(file.name)[1].lower(): file.name for file in reversed(files)}
+    names = list(dict.fromkeys([*sorted(kinds.values()), *(file.name for file in files)]))
+    count = max(FILES_SHOWN, len(kinds))
+    return ", ".join(names[:count]) + f" and {len(names) - count:,} more" * (len(names) > count)
+
+
 def _in_folder(root: Path) -> Iterator[File]:
     visited = set()
     for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
         real = os.path.realpath(folder)
         if real in visited:
+            log.warning(f"Passed over {folder}, which a link makes the same folder as another")
             subfolders.clear()
             continue
         visited.add(real)
@@ -72,6 +85,8 @@ def _in_folder(root: Path) -> Iterator[File]:
             path = os.path.join(folder, name)
             if os.path.isfile(path):
                 yield single_file(path)
+            elif not name.startswith("."):
+                log.warning(f"Passed over {path}, which leads to no file")
 
 
 def _refuse(error: OSError) -> None:

@@ -1,8 +1,8 @@
 """A user's own images: in class folders, or listed in a CSV."""
 
 import logging
-import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,47 +10,64 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from sefl_lightning.core.checks import whole
+from sefl_lightning.core.checks import Flag, whole
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.limits import MAX_IMAGE_SIZE
 from sefl_lightning.data import listing
+from sefl_lightning.data.copies import rows_without_copies
 from sefl_lightning.data.datamodule import ImageDataModule
-from sefl_lightning.data.decoding import IMAGE_SUFFIXES
-from sefl_lightning.data.files import File, visible_files
-from sefl_lightning.data.image_cache import decoded_images
+from sefl_lightning.data.decoding import FULL_DEPTH, IMAGE_SUFFIXES, Survey
+from sefl_lightning.data.files import some_names, visible_files
+from sefl_lightning.data.image_cache import decoded_images, surveyed_images
+from sefl_lightning.data.label_tables import Table, from_tables, label_tables
 from sefl_lightning.data.listing import Sample
 from sefl_lightning.data.splits import ImageCorpus
-from sefl_lightning.storage.tables import MissingHeader, read_table
 
 log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv")
 MAX_CLASSES, CLASSES_SHOWN = 5_000, 12
+NEARLY_BLACK = 16
 
 
 class ImageFolder(ImageDataModule):
     def __init__(
-        self, shrink_to: Annotated[int, whole(8, 4 * MAX_IMAGE_SIZE)], **common: Any
+        self,
+        shrink_to: Annotated[int, whole(8, 4 * MAX_IMAGE_SIZE)],
+        bit_depth: Annotated[int, whole(8, FULL_DEPTH)] | None = None,
+        keep_copies: Flag = False,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
         self.shrink_to = shrink_to
+        self.stated_depth = bit_depth
+        self.bit_depth = bit_depth or FULL_DEPTH
+        """How many bits of a 16-bit file count. `read` settles it, and prediction needs it."""
+        self.keep_copies = keep_copies
 
     def read(self) -> ImageCorpus:
         samples = self._samples()
         in_test = self._test_rows(samples)
-        trained = [sample for sample, test in zip(samples, in_test, strict=True) if not test]
         classes = _numbered(sample.label for sample in samples)
-        _check_classes(classes, {sample.label for sample in trained})
+        _check_classes(classes, samples, in_test)
+        surveys = surveyed_images([sample.file for sample in samples], self.cache_dir)
+        self._settle_bit_depth(samples, surveys)
+        if not self.keep_copies:
+            rows = rows_without_copies(samples, [own.digest for own in surveys], in_test)
+            samples, in_test = [samples[row] for row in rows], in_test[rows]
+            _check_classes(classes, samples, in_test, ", once copies are left out")
+        trained = [sample for sample, test in zip(samples, in_test, strict=True) if not test]
         counts = Counter(sample.label for sample in samples)
         shown = ", ".join(f"{name} ({counts[name]:,})" for name in list(classes)[:CLASSES_SHOWN])
         log.info(f"{len(classes):,} classes: {shown}{', …' * (len(classes) > CLASSES_SHOWN)}")
         vehicles = _vehicles(trained)
         return ImageCorpus(
             images=decoded_images(
-                [sample.file for sample in samples], self.cache_dir, self.shrink_to
+                [sample.file for sample in samples], self.cache_dir, self.shrink_to, self.bit_depth
             ),
             labels=np.array([classes[sample.label] for sample in samples]),
             classes=list(classes),
             official_test=in_test,
+            tracks=_tracks(samples, in_test),
             seen_by=np.array([vehicles.get(sample.vehicle, -1) for sample in samples]),
             vehicles=list(vehicles),
         )
@@ -64,19 +81,39 @@ class ImageFolder(ImageDataModule):
         images = [file for file in files if file.name.lower().endswith(IMAGE_SUFFIXES)]
         require(images, f"There are no images in {top}. Point data.root at their folder or zip.")
         images.sort(key=lambda file: listing.composed(file.name))
+        csvs = [file for file in files if file.name.lower().endswith(TABLE_SUFFIXES)]
         if names_table:
-            tables = [file for file in files if file.name == root.as_posix()]
-        else:
-            tables = _label_tables(files, images)
-        if strays := len(files) - len(images) - len(tables):
-            log.info(f"Passed over {strays:,} files that are not images")
-        if not tables:
-            return listing.from_class_folders(images)
-        log.info(f"Labels come from {', '.join(table.name for table in tables)}")
-        return listing.from_tables(tables, images)
+            csvs = [file for file in csvs if file.name == root.as_posix()]
+        known = {file.name for file in (*images, *csvs)}
+        if strays := [file for file in files if file.name not in known]:
+            log.info(f"Passed over {len(strays):,} files that are not images: {some_names(strays)}")
+        tables = list(map(Table.read, csvs)) if names_table else label_tables(csvs, images)
+        return from_tables(tables, images) if tables else listing.from_class_folders(images)
+
+    def _settle_bit_depth(self, samples: list[Sample], surveys: list[Survey]) -> None:
+        """One depth for all images, so that a dark frame stays darker than a bright one."""
+        peaks = [own.peak for own in surveys if own.deep]
+        if peaks and not self.stated_depth:
+            self.bit_depth = max(8, max(peaks).bit_length())
+            log.info(
+                f"The 16-bit images reach level {max(peaks):,}, so they are read with "
+                f"data.bit_depth={self.bit_depth}"
+            )
+        if dark := [
+            sample.file
+            for sample, own in zip(samples, surveys, strict=True)
+            if own.peak >> (self.bit_depth - 8 if own.deep else 0) < NEARLY_BLACK
+        ]:
+            log.warning(
+                f"{len(dark):,} images are nearly black: {some_names(dark)}. "
+                "If they should not be, save all images with one bit depth."
+            )
 
     def _test_rows(self, samples: list[Sample]) -> np.ndarray:
         splits = np.array([sample.split for sample in samples])
+        tested = {sample.label for sample in samples if sample.split == "test"}
+        if len(tested) == 1:
+            log.warning(f"Every test image has the label {tested.pop()!r}. Is it a placeholder?")
         if "val" in splits and "test" in splits:
             log.info(
                 "The val images join the training images, of which vehicles keep their own share"
@@ -90,25 +127,6 @@ class ImageFolder(ImageDataModule):
         return splits == "test"
 
 
-def _label_tables(files: list[File], images: list[File]) -> list[File]:
-    """Those above or beside all the images that have a path and a label column."""
-    shared = posixpath.commonpath([file.name for file in images])
-    tables = []
-    for file in files:
-        folder = posixpath.dirname(file.name)
-        if file.name.lower().endswith(TABLE_SUFFIXES) and f"{shared}/".startswith(folder + "/"):
-            try:
-                rows = read_table(file.read(), file.name, listing.COLUMNS)
-            except MissingHeader as error:
-                log.warning(f"Passed over a table: {error}")
-                continue
-            if rows and list(rows[0]) == ["path", "label", "confidence"]:
-                log.warning(f"Passed over {file.name}, which holds predictions")
-            else:
-                tables.append(file)
-    return tables
-
-
 def _numbered(names: Iterable[str]) -> dict[str, int]:
     """In natural order, with 2 before 10."""
 
@@ -118,7 +136,7 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
 
     spellings: dict[str, str] = {}
     for name in sorted(set(names), key=key):
-        first = spellings.setdefault(name.casefold().removesuffix(".0"), name)
+        first = spellings.setdefault(_gist(name), name)
         require(
             first == name,
             f"{first!r} and {name!r} may be one name or two. Spell them alike, or rename one.",
@@ -126,16 +144,45 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
     return {name: number for number, name in enumerate(spellings.values())}
 
 
-def _check_classes(classes: dict[str, int], trained: set[str]) -> None:
+def _gist(name: str) -> str:
+    """Without what typists and spreadsheets vary: case, gaps, and the zeros of 001 and 1.0."""
+    gist = unicodedata.normalize("NFKC", name).casefold().strip()
+    gist = re.sub(r"(?<![\d.,])0+(?=\d)|[.,]0+$", "", gist)
+    gist = re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", gist)
+    return re.sub(r"(?<!\d) | (?!\d)", "", gist)
+
+
+def _check_classes(
+    classes: dict[str, int], samples: list[Sample], in_test: np.ndarray, when: str = ""
+) -> None:
     require(
         2 <= len(classes) <= MAX_CLASSES,
         f"data.root has {len(classes):,} classes, not 2 to {MAX_CLASSES:,}. Check its labels.",
     )
+    trained = {samples[row].label for row in np.flatnonzero(~in_test)}
     for name in classes:
         require(
             name in trained,
-            f"The class {name!r} has test images only. Correct it, or add training images.",
+            f"The class {name!r} has no training images{when}. Correct it, or add some.",
         )
+
+
+def _tracks(samples: list[Sample], in_test: np.ndarray) -> np.ndarray | None:
+    """Each vehicle may count its drives from 1. A test image with no drive gets -1."""
+    trained = [samples[row] for row in np.flatnonzero(~in_test)]
+    if not any(sample.drive for sample in trained):
+        return None
+    for sample in trained:
+        require(sample.drive, f"{sample.file.name} has no drive, but other images do. Fill it in.")
+    drives = sorted({(sample.vehicle, _gist(sample.drive)) for sample in samples if sample.drive})
+    numbers = {drive: number for number, drive in enumerate(drives)}
+    tracks = np.array(
+        [numbers[own.vehicle, _gist(own.drive)] if own.drive else -1 for own in samples]
+    )
+    log.info(f"The images come from {len(drives):,} drives")
+    if shared := len(np.intersect1d(tracks[in_test], tracks[~in_test])):
+        log.warning(f"{shared:,} drives have both training and test images, which flatters scores")
+    return tracks
 
 
 def _vehicles(trained: list[Sample]) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The German Traffic Sign Recognition Benchmark (Stallkamp, Schlipsing, Salmen and Igel)."""
 
+import logging
 import re
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -16,7 +17,8 @@ from sefl_lightning.storage.tables import read_table
 Numbers = tuple[int, ...]
 Value = TypeVar("Value")
 
-CLASSES = 43
+log = logging.getLogger(__name__)
+CLASSES, SIGNS = 43, 1307
 IMAGE = r"\.(?:ppm|png|jpe?g)$"
 TRAIN = re.compile(rf"/(?:final_training/images|train)/(\d+)/(?:\d+_)?(\d+)_(\d+){IMAGE}", re.I)
 TEST = re.compile(rf"/(?:final_test/images|test)/(\d+){IMAGE}", re.I)
@@ -42,8 +44,9 @@ class GTSRB(ImageDataModule):
 
     def read(self) -> ImageCorpus:
         files = self.files()
-        train = self._thinned(_training_images(files))
-        test = self._thinned(_test_images(files))
+        train, test = _training_images(files), _test_images(files)
+        _check_whole(train, test)
+        train, test = self._thinned(train), self._thinned(test)
         require(train, f"data.keep_every={self.keep_every} leaves no images here. Lower it.")
         labels, tracks, _ = np.array(list(train)).T
         return ImageCorpus(
@@ -106,6 +109,23 @@ def _test_images(files: list[File]) -> dict[Numbers, tuple[File, int]]:
     for numbers, file in images.items():
         require(numbers in labels, f"{table.name} has no label for {file.name}. Get a whole copy.")
     return {numbers: (file, labels[numbers]) for numbers, file in images.items()}
+
+
+def _check_whole(train: dict[Numbers, File], test: dict[Numbers, tuple[File, int]]) -> None:
+    """A class's folder takes its own list with it, so no list shows that it is gone."""
+    # Only a test set without them shows that classes were left out on purpose.
+    wanted = {label for _, label in test.values()} or set(range(CLASSES))
+    missing = sorted(wanted - {label for label, _, _ in train})
+    require(
+        not missing,
+        f"data.root lacks the training images of these GTSRB classes: "
+        f"{', '.join(map(str, missing))}. Unpack it again, or get a whole copy.",
+    )
+    if (signs := len({numbers[:2] for numbers in train})) < SIGNS:
+        log.warning(
+            f"data.root holds only {signs:,} of GTSRB's {SIGNS:,} physical training signs, "
+            "so its scores are not the benchmark's"
+        )
 
 
 def _listed(table: File, pattern: re.Pattern[str]) -> list[tuple[str, Numbers, int]]:

@@ -1,25 +1,23 @@
-"""Which of a user's files are samples: by their class folders, or by a CSV that lists them."""
+"""Which of a user's images are samples, and what their folders say about them."""
 
 import logging
-import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from sefl_lightning.core.errors import InputError, require
-from sefl_lightning.data.files import File
-from sefl_lightning.storage.tables import read_table
+from sefl_lightning.core.errors import require
+from sefl_lightning.data.files import File, some_names
 
 log = logging.getLogger(__name__)
-COLUMNS = ("path|file|filename|filepath|image", "label|class")
-OPTIONAL_COLUMNS = ("vehicle|vehicle_id|client|client_id", "split")
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "eval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
+Placed = list[tuple[File, list[str]]]
+"""Images, each with the folders that lead to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +26,7 @@ class Sample:
     label: str
     split: str
     vehicle: str = ""
+    drive: str = ""
 
 
 def composed(text: str) -> str:
@@ -35,47 +34,82 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def words_in(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def split_named(name: str) -> str | None:
     """The one split that a name such as training_set or test_labels.csv speaks of."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    named = {SPLITS.get(word.removesuffix("set")) for word in words} - {None}
+    named = {SPLITS.get(word.removesuffix("set")) for word in words_in(name)} - {None}
     return named.pop() if len(named) == 1 else None
 
 
+def are_splits(named: Collection[str | None]) -> bool:
+    """Alone, "train" or "valid" may as well be a class."""
+    return "train" in named and ("val" in named or "test" in named)
+
+
+def below_wrappers(images: list[File]) -> Placed:
+    """Without the folders that hold them all."""
+    return _unwrapped([(file, composed(file.name).split("/")[:-1]) for file in images])
+
+
 def from_class_folders(images: list[File]) -> list[Sample]:
-    """CLASS/…/IMAGE or SPLIT/CLASS/…/IMAGE, below whatever folders hold them all."""
-    paths = [composed(file.name).split("/")[:-1] for file in images]
-    depth = _shared_depth(paths)
-    placed = [
-        (file, path[depth:]) for file, path in zip(images, paths, strict=True) if path[depth:]
-    ]
-    subfolders: dict[str, set[str]] = defaultdict(set)
-    for _, (top, *below) in placed:
-        subfolders[top].update(below[:1])
+    """CLASS/…/IMAGE, SPLIT/CLASS/…/IMAGE or CLASS/SPLIT/…/IMAGE."""
+    everything = below_wrappers(images)
+    placed = [(file, folders) for file, folders in everything if folders]
     require(
-        subfolders,
+        placed,
         "data.root needs a folder for each of two or more classes, "
         "or a CSV with the columns path and label.",
     )
-    if loose := len(images) - len(placed):
-        log.warning(f"Left out {loose:,} images that are in no class folder")
-    splits = {top: split_named(top) for top in subfolders}
-    named = set(splits.values())
-    if not ("train" in named and named & {"val", "test"}):
-        _warn_of_classes_one_level_down(subfolders)
-        return [Sample(file, folders[0], "train") for file, folders in placed]
-    samples = []
+    if loose := [file for file, folders in everything if not folders]:
+        log.warning(f"Left out {len(loose):,} images in no class folder: {some_names(loose)}")
+    if are_splits({split_named(folders[0]) for _, folders in placed}):
+        return _from_split_folders(placed)
+    inner = [split_named(folders[1]) if folders[1:] else None for _, folders in placed]
+    if all(inner) and are_splits(set(inner)):
+        _warn_of_classes_one_level_down([[top, *below[:1]] for _, (top, _, *below) in placed])
+    else:
+        _warn_of_classes_one_level_down([folders[:2] for _, folders in placed])
+        inner = [None] * len(placed)
+    return [
+        Sample(file, folders[0], split or "train")
+        for (file, folders), split in zip(placed, inner, strict=True)
+    ]
+
+
+def _from_split_folders(placed: Placed) -> list[Sample]:
+    """Each may have wrappers of its own, as in seg_train/seg_train/ or train/images/."""
+    parts: dict[str, Placed] = defaultdict(list)
     for file, (top, *below) in placed:
-        if not ((split := splits[top]) and below):
-            raise InputError(
-                f"{file.name} is not in train/CLASS/, val/CLASS/ or test/CLASS/. "
-                "Move it, or take it out."
+        parts[top].append((file, below))
+    trained = [part for top, part in parts.items() if split_named(top) == "train"]
+    classes = {below[0] for part in trained for _, below in _unwrapped(part) if below}
+    samples = []
+    for top, part in parts.items():
+        part, split = _unwrapped(part, classes), split_named(top)
+        if not split and not any(below for _, below in part):
+            files = [file for file, _ in part]
+            log.warning(f"Left out {len(files):,} images with no class: {some_names(files)}")
+            continue
+        for file, below in part:
+            require(
+                split and below,
+                f"{file.name} is not in train/CLASS/, val/CLASS/ or test/CLASS/, with a class "
+                "that has training images. Move it, or take it out.",
             )
-        samples.append(Sample(file, below[0], split))
+            samples.append(Sample(file, below[0], str(split)))
+    _warn_of_classes_one_level_down(
+        [below[:2] for part in trained for _, below in _unwrapped(part, classes)]
+    )
     return samples
 
 
-def _warn_of_classes_one_level_down(subfolders: dict[str, set[str]]) -> None:
+def _warn_of_classes_one_level_down(paths: list[list[str]]) -> None:
+    subfolders: dict[str, set[str]] = defaultdict(set)
+    for top, *inner in paths:
+        subfolders[top].update(inner)
     top, below = max(subfolders.items(), key=lambda entry: len(entry[1]))
     if len(below) > 1:
         log.warning(
@@ -84,76 +118,13 @@ def _warn_of_classes_one_level_down(subfolders: dict[str, set[str]]) -> None:
         )
 
 
-def _shared_depth(paths: list[list[str]]) -> int:
-    """How many folders deep the paths first part ways. An image above that is a stray."""
+def _unwrapped(placed: Placed, classes: Collection[str] = ()) -> Placed:
+    """From where the paths first part ways, or name a class. An image above that is a stray."""
     depth = 0
-    while len({path[depth] for path in paths if len(path) > depth}) == 1:
+    while len(names := {path[depth] for _, path in placed if len(path) > depth}) == 1:
+        # With trains among the classes, train/train/ may be a wrapper or a class.
+        name, inner = names.pop(), {path[depth + 1] for _, path in placed if len(path) > depth + 1}
+        if name in classes and not (split_named(name) and inner.intersection(classes)):
+            break
         depth += 1
-    return depth
-
-
-def from_tables(tables: list[File], images: list[File]) -> list[Sample]:
-    finder = _Finder(images)
-    samples: dict[str, Sample] = {}
-    for table in tables:
-        for sample in _listed(table, finder):
-            require(
-                samples.setdefault(sample.file.name, sample) == sample,
-                f"{table.name} lists {sample.file.name} again with another label, vehicle or "
-                "split. Keep one row.",
-            )
-    if unlisted := len(images) - len(samples):
-        log.warning(f"Left out {unlisted:,} images that no table lists")
-    return sorted(samples.values(), key=lambda sample: composed(sample.file.name))
-
-
-def _listed(table: File, finder: "_Finder") -> Iterator[Sample]:
-    folder, name = posixpath.split(table.name)
-    own_split = split_named(name) or "train"
-    for row in read_table(table.read(), table.name, COLUMNS, OPTIONAL_COLUMNS):
-        path, split = row["path"], row.get("split", own_split).lower()
-        require(
-            path and row["label"],
-            f"{table.name} has a row without a path or label: {row}. Fill it in.",
-        )
-        require(
-            split in SPLITS,
-            f"{table.name} gives {path} the split {split!r}. Write train, val or test.",
-        )
-        file = finder.find(path, folder, table.name)
-        yield Sample(file, composed(row["label"]), SPLITS[split], composed(row.get("vehicle", "")))
-
-
-class _Finder:
-    """A listed path may be relative to its table, only a file's name, or from another machine."""
-
-    def __init__(self, images: list[File]) -> None:
-        self._by_path = {composed(file.name): file for file in images}
-        self._by_name = defaultdict(list)
-        for path in self._by_path:
-            self._by_name[posixpath.basename(path).lower()].append(path)
-
-    def find(self, listed: str, folder: str, table: str) -> File:
-        path = posixpath.normpath(composed(posixpath.join(folder, listed.replace("\\", "/"))))
-        if path in self._by_path:
-            return self._by_path[path]
-        # Whatever matches must end as the listed path does, as far as it lies below the table.
-        wanted, below = (
-            "/" + composed(listed).replace("\\", "/").lower().removeprefix("./"),
-            len(composed(folder)),
-        )
-        matches = [
-            own
-            for own in self._by_name.get(posixpath.basename(wanted), [])
-            if own.lower().endswith(wanted) or wanted.endswith(own[below:].lower())
-        ]
-        if len(matches) == 1:
-            return self._by_path[matches[0]]
-        problem = (
-            f"could be {matches[0]} or {matches[1]}"
-            if matches
-            else "is not an image in or below the table's folder"
-        )
-        raise InputError(
-            f"{table} lists {listed}, which {problem}. Give its path from the table's folder."
-        )
+    return [(file, path[depth:]) for file, path in placed]

@@ -8,7 +8,12 @@ from scipy.spatial import KDTree
 
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.limits import MAX_UNITS
-from sefl_lightning.storage.tables import parse_number, read_table
+from sefl_lightning.storage.tables import (
+    name_unread_columns,
+    parse_number,
+    read_table,
+    without_summaries,
+)
 
 LLOYD_STEPS = 20
 
@@ -44,7 +49,9 @@ def read_positions(path: Path) -> np.ndarray:
     require(
         path.is_file(), f"topology.file={path} does not exist. Pass a CSV with columns x and y."
     )
-    rows = read_table(path.read_bytes(), str(path), ["x", "y"])
+    rows = read_table(path.read_bytes(), str(path), ["x|xm", "y|ym"])
+    name_unread_columns(rows, str(path), ["x", "y"])
+    rows = without_summaries(rows, str(path), _naming_columns(rows))
     require(rows, f"{path} lists no roadside units. Add a row for each.")
     positions = np.array([[parse_number(row[axis], str(path)) for axis in "xy"] for row in rows])
     on_globe = (np.abs(positions) <= 180).all()
@@ -52,4 +59,25 @@ def read_positions(path: Path) -> np.ndarray:
         not (on_globe and 0 < np.ptp(positions, axis=0).max() < 1),
         f"{path} puts every unit within 1 m, so it seems to be in degrees. Use the map's metres.",
     )
+    require(
+        not _ends_in_a_total(positions),
+        f"The last row of {path} is the sum of those above it. Delete it, or if it is a unit, "
+        "move it by a metre.",
+    )
     return positions
+
+
+def _naming_columns(rows: list[dict[str, str]]) -> list[str]:
+    """Not those of settings, where "max" may be a unit's power."""
+    return [
+        column
+        for place, column in enumerate(rows[0] if rows else ())
+        if place == 0 or column in ("x", "y", "name", "id", "unit", "rsu", "site", "station")
+    ]
+
+
+def _ends_in_a_total(positions: np.ndarray) -> bool:
+    """Under any name or none. With fewer than three terms, a regular grid does so by chance."""
+    above, last = positions[:-1], positions[-1]
+    enough = (np.count_nonzero(above, axis=0) >= 3).all()
+    return bool(enough and (np.abs(above.sum(axis=0) - last) <= 0.5).all())

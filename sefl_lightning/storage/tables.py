@@ -1,18 +1,28 @@
-"""Tables as people save them: any usual separator, header case, title row or empty rows."""
+"""Tables as people save them: any usual encoding, separator, header, title row or empty rows."""
 
 import csv
 import io
+import logging
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TextIO
 
+from bs4 import UnicodeDammit
+
 from sefl_lightning.core.errors import InputError, require
 
+log = logging.getLogger(__name__)
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 1000
 AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+SUMMARY = re.compile(
+    r"\W*((grand|sub)\W?)?(totals?|sum|average|avg|mean|median|min(imum)?|max(imum)?|count|std"
+    r"|totale|totaal|totalt|somme|somma|suma|summe|gesamt(ergebnis)?|mittelwert|moyenne|合計|合计)"
+    r"\W*(\(.*\))?",
+    re.I,
+)
 
 
 class MissingHeader(InputError):
@@ -24,26 +34,42 @@ def read_table(
 ) -> list[dict[str, str]]:
     """The rows under the first line that holds every required column, with lower-case keys.
 
-    A column may list alternatives, as in "path|filename". Rows use the first name.
+    A column may list alternatives, as in "path|filename". Rows use the first name. Spaces and
+    punctuation in a header do not count, so "File Name" is "filename".
     """
     names = [column.split("|") for column in (*required, *optional)]
-    first_name = {alias: aliases[0] for aliases in names for alias in aliases}
-
-    def renamed(header: list[str]) -> list[str]:
-        # A column under its first name wins over one under another.
-        return [
-            cell if first_name.get(cell) in header else first_name.get(cell, cell)
-            for cell in header
-        ]
-
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
-    columns = ", ".join(column.replace("|", " or ") for column in required)
-    needed = {column.split("|")[0] for column in required}
-    header, rows = stream_table(text, name, columns, lambda cells: set(renamed(cells)) >= needed)
-    header = renamed(header)
-    for column, *_ in names:
-        require(header.count(column) <= 1, f"{name} has two {column} columns. Keep one.")
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    columns = ", ".join(" or ".join(aliases[:3]) for aliases in names[: len(required)])
+    header, rows = stream_table(
+        io.StringIO(text, newline=""),
+        name,
+        columns,
+        lambda cells: all(_spelling(aliases, cells) for aliases in names[: len(required)]),
+    )
+    first_names = {own: aliases[0] for aliases in names if (own := _spelling(aliases, header))}
+    for own, column in first_names.items():
+        require(header.count(own) == 1, f"{name} has two {column} columns. Keep one.")
+    header = [first_names.get(cell, cell) for cell in header]
     return [dict(zip(header, row + [""] * len(header), strict=False)) for row in rows]
+
+
+def name_unread_columns(rows: list[dict[str, str]], name: str, read: Iterable[str]) -> None:
+    known = {"", *read}
+    if unread := [column for row in rows[:1] for column in row if column not in known]:
+        log.warning(f"Passed over these columns of {name}: {', '.join(unread)}")
+
+
+def without_summaries(
+    rows: list[dict[str, str]], name: str, columns: Sequence[str]
+) -> list[dict[str, str]]:
+    """Drops the rows that say Total, Mean or the like in one of these columns."""
+    kept = []
+    for row in rows:
+        if word := next(filter(SUMMARY.fullmatch, (row[column] for column in columns)), None):
+            log.warning(f"Passed over the row {word!r} of {name}, as a summary of other rows")
+        else:
+            kept.append(row)
+    return kept
 
 
 def stream_table(
@@ -78,6 +104,13 @@ def inert(text: str) -> str:
     """For a CSV that we write: a spreadsheet would run text that starts like a formula."""
     formula = re.match(r"\s*[=+\-@]", text) and not re.fullmatch(r"[+-][0-9.]+", text)
     return f"'{text}" if formula else text
+
+
+def _spelling(aliases: list[str], header: list[str]) -> str | None:
+    """The header's cell for a column: an exact match before a loose one, then the first alias."""
+    cells = {cell: cell for cell in header}
+    loose = {re.sub(r"[\W_]", "", cell): cell for cell in reversed(header)}
+    return next((own[alias] for own in (cells, loose) for alias in aliases if alias in own), None)
 
 
 def _cells(text: TextIO, separator: str, name: str) -> Iterator[list[str]]:

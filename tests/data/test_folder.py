@@ -21,8 +21,11 @@ def encoded(image, format="PNG", **options):
     return content.getvalue()
 
 
-def grey(level):
-    return encoded(Image.new("L", (9, 9), level))
+def grey(level, number=0):
+    """The number marks the last pixel, so that no image is a copy of another."""
+    image = Image.new("L", (9, 9), level)
+    image.putpixel((8, 8), number)
+    return encoded(image)
 
 
 def decoded(content, shrink_to=None):
@@ -43,7 +46,8 @@ def listed():
         for n in range(10)
     ]
     table = "path,label,vehicle\n" + "".join(",".join(row) + "\n" for row in rows)
-    return {path: grey(LEVELS[label]) for path, label, _ in rows} | {"labels.csv": table.encode()}
+    images = {path: grey(LEVELS[label], n) for n, (path, label, _) in enumerate(rows)}
+    return images | {"labels.csv": table.encode()}
 
 
 def assert_labels_fit_images(corpus):
@@ -55,12 +59,12 @@ def assert_labels_fit_images(corpus):
 @pytest.mark.parametrize("root", ["my signs", "my signs.zip"])
 def test_class_folders_as_people_keep_them(read, save, root):
     files = {
-        unicodedata.normalize("NFD", f"wrapper/Train/{label}/day {n % 2}/{n}.PNG"): grey(level)
+        unicodedata.normalize("NFD", f"wrapper/Train/{label}/day {n % 2}/{n}.PNG"): grey(level, n)
         for label, level in LEVELS.items()
         for n in range(5)
     }
     # A test set that lacks classes: numbering by position would mislabel it.
-    files |= {f"wrapper/test/{label}/0.png": grey(LEVELS[label]) for label in ("café", "10")}
+    files |= {f"wrapper/test/{label}/0.png": grey(LEVELS[label], 9) for label in ("café", "10")}
     strays = (
         "README.txt",
         "wrapper/cover.png",
@@ -140,7 +144,9 @@ def test_a_run_takes_its_vehicles_from_the_table_and_holds_out_a_test_set(train,
 
 
 def test_without_a_vehicle_column_the_images_are_dealt_evenly(train, refusal, save):
-    root = save("data", {f"{label}/{n}.png": grey(label) for label in (0, 200) for n in range(20)})
+    root = save(
+        "data", {f"{label}/{n}.png": grey(label, n) for label in (0, 200) for n in range(20)}
+    )
     assert train("data=folder", f"data.root={root}").result["config"]["partition"]["name"] == "iid"
     assert "vehicle column" in refusal("data=folder", f"data.root={root}", "partition=natural")
 
@@ -193,7 +199,7 @@ def test_a_run_writes_nothing_in_its_data_or_outside_an_archive(train, save, lis
 )
 def test_split_folders_under_other_names(read, save, names):
     files = {
-        f"{top}/{label}/{n}.png": grey(level)
+        f"{top}/{label}/{n}.png": grey(level, n + 2 * names.index(top))
         for top in names
         for label, level in LEVELS.items()
         for n in range(2)
@@ -210,7 +216,7 @@ def test_tables_beside_the_images_win_over_folders_but_predictions_do_not(read, 
         folders, ("train_labels.csv", "test_labels.csv"), ("", "t"), strict=True
     ):
         rows = {f"{folder}{level}{end}.png": label for label, level in LEVELS.items()}
-        files |= {path: grey(LEVELS[label]) for path, label in rows.items()}
+        files |= {path: grey(LEVELS[label], len(end)) for path, label in rows.items()}
         files[table] = "\n".join(map(",".join, [("path", "label"), *rows.items()])).encode()
     data = read(save("data", files))
     assert_labels_fit_images(data.corpus)

@@ -1,5 +1,6 @@
 import hashlib
 import io
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -69,6 +70,27 @@ def test_a_damaged_copy_is_refused_and_leaves_nothing(read, save, kaggle, tmp_pa
     assert not [path for path in tmp_path.glob("cache/*/*") if path.suffix != ".lock"]
 
 
+@pytest.mark.parametrize(("gone", "classes"), [(["/00002/"], ": 2\\."), (["Test"], ": 1, 3, 4")])
+def test_a_copy_that_lacks_classes_is_refused(read, save, official, gone, classes):
+    files = {name: own for name, own in official.items() if not any(map(name.count, gone))}
+    with pytest.raises(InputError, match=f"lacks the training images of .*{classes}"):
+        read(save("data", files), split="track").read()
+
+
+def test_a_part_of_the_benchmark_says_so_and_keeps_its_copies(read, save, kaggle, caplog):
+    copied = kaggle | {"Train/0/00000_00000_00000.png": kaggle["Test/00001.png"]}
+    assert len(read(save("data", copied)).corpus.labels) == 40
+    assert "only 9 of GTSRB's 1,307" in caplog.text
+
+
+def test_new_decoding_code_does_not_use_the_old_pixels(read, save, kaggle, monkeypatch):
+    root, decode = save("data", kaggle), image_cache.decode
+    before = read(root).digest
+    monkeypatch.setattr(image_cache, "decode", lambda *file: decode(*file).rotate(180))
+    monkeypatch.setattr(image_cache, "source_digest", lambda _: "edited")
+    assert read(root).digest != before
+
+
 def test_torchvisions_older_set_and_a_cut_zip_are_refused(read, save, official):
     older = {
         name.replace("Final_Training/Images", "Training"): data for name, data in official.items()
@@ -87,7 +109,8 @@ def test_images_are_decoded_once_and_again_if_the_cache_is_damaged(
     root, rows, decoded = save("data", kaggle), np.arange(40), []
     first = read(root).corpus.images.batch(rows, 16)
     decode = image_cache.decode
-    monkeypatch.setattr(image_cache, "decode", lambda *file: decoded.append(file) or decode(*file))
+    counting = wraps(decode)(lambda *file: decoded.append(file) or decode(*file))
+    monkeypatch.setattr(image_cache, "decode", counting)
     assert (read(root).corpus.images.batch(rows, 16) == first).all() and not decoded
     for suffix in ("pixels", "json"):
         (entry,) = tmp_path.glob(f"cache/images/*.{suffix}")

@@ -52,6 +52,23 @@ def test_a_table_as_people_save_it(tmp_path, text):
     assert read_positions(path).tolist() == [[1500.5, 20], [-3, 4000]]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    "row", ["Total,2000,3000", "Grand total:,2000,3000", "MEAN,1000,1500", "Summe,,", ",Total,2"]
+)
+def test_a_summary_row_is_no_unit_and_what_is_passed_over_is_named(tmp_path, caplog, row, encoding):
+    text = f"Name,X (m),Y (m),Power\nTotal garage,500,1000,max\n{row}\nPréfecture,1500,2000,min\n"
+    (path := tmp_path / "units.csv").write_text(text, encoding)
+    assert read_positions(path).tolist() == [[500, 1000], [1500, 2000]]
+    assert "Passed over the row" in caplog.text and "units.csv: name, power" in caplog.text
+
+
+@pytest.mark.parametrize("units", ["0,0 900,0 0,900 900,900", "0,0 100,0 200,0 300,0"])
+def test_a_regular_layout_does_not_end_in_a_total(tmp_path, units):
+    (path := tmp_path / "units.csv").write_text("\n".join(["x,y", *units.split()]))
+    assert len(read_positions(path)) == 4
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -62,6 +79,8 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("x,y\n1,500,2\n", "more cells"),
         ("x,y\n1\n", "plain number"),
         ("x,y\nnan,2\n", "plain number"),
+        ("x,y\n500,1000\n1500,2000\n2500,500\n4500,3500\n", "sum of those above"),
+        ("name,x,y\nA,5,10\nB,15,20\nC,25,5\nYhteensä,45,35\n", "sum of those above"),
         ("x,y\n13.40,52.52\n13.42,52.51\n", "degrees"),
     ],
 )
