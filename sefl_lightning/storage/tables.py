@@ -39,7 +39,7 @@ def read_table(
     """
     names = [column.split("|") for column in (*required, *optional)]
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
-    columns = ", ".join(" or ".join(aliases[:3]) for aliases in names[: len(required)])
+    columns = ", ".join(aliases[0] for aliases in names[: len(required)])
     header, rows = stream_table(
         io.StringIO(text, newline=""),
         name,
