@@ -31,7 +31,7 @@ OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" el
 
 
 class Survey(NamedTuple):
-    """An image at its full size and depth."""
+    """What an image holds, before it is brought to a run's size and to 8 bits."""
 
     digest: str
     """The same for the same pixels, in whatever format they were saved."""
@@ -75,9 +75,10 @@ def decode(file: File, shrink_to: int | None = None, bit_depth: int = FULL_DEPTH
     return rgb.resize((width, height), Image.Resampling.BILINEAR)
 
 
-def survey(file: File) -> Survey:
+def survey(file: File, jpeg_side: int | None = None) -> Survey:
+    """With `jpeg_side`, a large JPEG is read faster, at no less than twice that size."""
     with _refusing_unreadable(file):
-        image, deep_levels = _load(file)
+        image, deep_levels = _load(file, jpeg_side)
         levels = np.asarray(_as_rgb(image)) if deep_levels is None else deep_levels
     digest = hashlib.sha256(str(levels.shape).encode())
     digest.update(np.ascontiguousarray(levels).data)

@@ -21,6 +21,7 @@ from sefl_lightning.storage.mapped import MappedFile
 from sefl_lightning.storage.room import require_disk
 
 SAMPLED_FILES = 16
+COMPARED_JPEG_SIDE = 128
 
 
 def decoded_images(
@@ -52,8 +53,10 @@ def surveyed_images(files: Sequence[File], cache_dir: Path) -> list[Survey]:
     entry = _entry(cache_dir / "surveys", files)
     with FileLock(entry.with_suffix(".lock")):
         if (surveys := _read_index(entry)) is None:
+            # A JPEG matches its copy in another format only at full size.
+            all_jpeg = all(file.name.lower().endswith((".jpg", ".jpeg")) for file in files)
             progress = tqdm(files, "Comparing", unit="image", leave=False, disable=None)
-            surveys = [survey(file) for file in progress]
+            surveys = [survey(file, COMPARED_JPEG_SIDE if all_jpeg else None) for file in progress]
             _write_index(entry, surveys)
     return [Survey(*own) for own in surveys]
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sefl_lightning.core.errors import require
 from sefl_lightning.data.files import File, some_names
@@ -38,6 +39,7 @@ def words_in(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@lru_cache(4096)
 def split_named(name: str) -> str | None:
     """The one split that a name such as training_set or test_labels.csv speaks of."""
     named = {SPLITS.get(word.removesuffix("set")) for word in words_in(name)} - {None}

@@ -144,10 +144,19 @@ def test_no_copy_of_a_test_image_is_trained_on(read, caplog, name, write):
 
 
 def test_a_large_jpeg_and_its_png_are_copies(read):
-    jpeg = encoded(np.kron(pixels("bus", 9), np.ones((20, 20, 1), np.uint8)), "JPEG")
+    jpeg = encoded(np.kron(pixels("bus", 9), np.ones((80, 80, 1), np.uint8)), "JPEG")
     png = encoded(np.asarray(Image.open(io.BytesIO(jpeg))))
     data = read(folders() | {"test/bus/a.jpg": jpeg, "train/bus/b.png": png})
     assert data.corpus.official_test.tolist() == [True] * 7 + [False] * 12
+
+
+def test_a_photo_with_other_metadata_is_a_copy(read):
+    def photo(own, **options):
+        return encoded(own.repeat(80, 0).repeat(80, 1), "JPEG", **options)
+
+    files = folders(lambda label, n: f"{side(n)}/{label}/{n}.jpg", photo)
+    files["train/bus/tagged.jpg"] = photo(pixels("bus", 5), comment="tagged", progressive=True)
+    assert len(read(files).corpus.labels) == 18
 
 
 def test_copies_in_val_or_under_two_labels_are_left_out(read, caplog):
