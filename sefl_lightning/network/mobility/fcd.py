@@ -1,13 +1,18 @@
-"""SUMO's floating-car data as a stream of records, whichever form the file has."""
+"""Floating-car data, from SUMO or from GPS, as a stream of records, whatever the file's form."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.parsers import expat
 
+from bs4 import UnicodeDammit
+
 from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.network.mobility import gps
 from sefl_lightning.storage.tables import stream_table
 
 Cell = str | float
@@ -15,8 +20,8 @@ Record = tuple[Cell, str, Cell, Cell, Cell | None]
 """Time, vehicle, x, y and, if the file has it, speed. Numbers are not parsed yet."""
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-XML_BLOCK_BYTES = 2**20
-COLUMNS = "timestep_time, vehicle_id, vehicle_x, vehicle_y"
+BLOCK_BYTES = 2**20
+COLUMNS = f"{gps.COLUMNS} (or id, time, x, y in metres, or SUMO's)"
 TIME_COLUMNS = ("time", "timestep_time")
 # SUMO names the columns after whatever it writes first, which may not be a vehicle.
 PREFIXES = [
@@ -26,22 +31,37 @@ PREFIXES = [
 DEFAULT_NON_VEHICLES = ("DEFAULT_PEDTYPE", "DEFAULT_CONTAINERTYPE")
 
 
-def read_records(path: Path) -> Iterator[Record]:
+class Records(NamedTuple):
+    rows: Iterator[Record]
+    from_gps: bool = False
+    """Then x is the longitude, y is the latitude, and the steps may be irregular."""
+
+
+@contextmanager
+def open_records(path: Path) -> Iterator[Records]:
     """The vehicles' records in the file's order. As in SUMO, the file's name gives its form."""
     name = path.name.lower()
     opener: Callable[..., Any] = gzip.open if name.endswith(".gz") else open
     try:
         if name.endswith(".parquet"):
-            yield from _from_parquet(path)
+            with _open_parquet(path) as records:
+                yield records
         elif name.removesuffix(".gz").endswith(TABLE_SUFFIXES):
-            with opener(path, "rt", encoding="utf-8-sig", newline="") as text:
-                header, rows = stream_table(text, str(path), COLUMNS, _is_header)
-                yield from _from_rows(header, rows, path)
+            with opener(path, "rb") as file:
+                text = io.TextIOWrapper(file, _encoding(file.read(BLOCK_BYTES)), newline="")
+                yield _from_table(*stream_table(text, str(path), COLUMNS, _is_header), path)
         else:
             with opener(path, "rb") as file:
-                yield from _from_xml(iter(lambda: file.read(XML_BLOCK_BYTES), b""), path)
+                yield Records(_from_xml(iter(lambda: file.read(BLOCK_BYTES), b""), path))
     except (EOFError, gzip.BadGzipFile, zlib.error, expat.ExpatError) as error:
         raise _truncated(path, error) from None
+
+
+def _encoding(start: bytes) -> str:
+    """From whole lines, since a block may end inside a character."""
+    lines = start.rpartition(b"\n")[0]
+    found = str(UnicodeDammit(lines, user_encodings=["utf-8", "cp1252"]).original_encoding)
+    return found if found == "cp1252" else "utf-16" if "16" in found else "utf-8-sig"
 
 
 def _from_xml(blocks: Iterable[bytes], path: Path) -> Iterator[Record]:
@@ -70,7 +90,8 @@ def _from_xml(blocks: Iterable[bytes], path: Path) -> Iterator[Record]:
     yield from records
 
 
-def _from_parquet(path: Path) -> Iterator[Record]:
+@contextmanager
+def _open_parquet(path: Path) -> Iterator[Records]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
@@ -78,15 +99,21 @@ def _from_parquet(path: Path) -> Iterator[Record]:
     try:
         with parquet.ParquetFile(path) as file:
             header = [column.lower() for column in file.schema_arrow.names]
-            require(
-                _is_header(header),
-                f"{path} lacks the columns {COLUMNS}. Pass what sumo --fcd-output writes.",
+            require(_is_header(header), f"{path} lacks the columns {COLUMNS}. Rename its columns.")
+            rows = (
+                row
+                for batch in file.iter_batches()
+                for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)
             )
-            for batch in file.iter_batches():
-                rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-                yield from _from_rows(header, rows, path)
+            yield _from_table(header, rows, path)
     except ArrowException as error:
         raise _truncated(path, error) from None
+
+
+def _from_table(header: list[str], rows: Iterable[Sequence[Any]], path: Path) -> Records:
+    if _is_sumo_header(header):
+        return Records(_from_rows(header, rows, path))
+    return Records(gps.read_fixes(header, rows, path), from_gps=True)
 
 
 def _from_rows(header: list[str], rows: Iterable[Sequence[Any]], path: Path) -> Iterator[Record]:
@@ -123,11 +150,15 @@ def _columns(header: list[str]) -> dict[str, int]:
 
 
 def _is_header(header: list[str]) -> bool:
+    return _is_sumo_header(header) or gps.is_header(header)
+
+
+def _is_sumo_header(header: list[str]) -> bool:
     return _columns(header).keys() >= {"time", "id", "x", "y"}
 
 
 def _truncated(path: Path, cause: object) -> InputError:
     return InputError(
         f"{path} is truncated, or is not in the form that its name says ({cause}). "
-        "Let SUMO finish writing it, or copy it again."
+        "Let SUMO finish writing it, or copy it again. A table's name ends in .csv."
     )

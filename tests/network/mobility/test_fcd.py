@@ -38,6 +38,7 @@ FORMS = {
     "fcd.parquet": CSV,
     "full_header.csv": CSV.replace("person_", "timestep_vehicle_"),
     "no_speed.csv": PLAIN,
+    "unsorted.csv": "time,id,x,y\n61,007,1000.5,22\n60,007,1000.5,10\n61,007,1000.5,22\n",
     "days.csv": PLAIN.replace("60,", "23:59:59,").replace("61,", "1:00:00:00,"),
     "spreadsheet.CSV": "\ufeffTrace\r\n\r\n" + CSV.upper().replace(".", ",").replace("\n", "\r\n"),
     "xml2csv.csv": "timestep_time;person_id;person_x;person_y;vehicle_id;vehicle_x;vehicle_y\n"
@@ -82,7 +83,6 @@ def test_a_truncated_file_is_refused(tmp_path, name, missing):
         ("fcd.xml", '<fcd-export><timestep time="0"/></fcd-export>', "no vehicles"),
         ("fcd.csv", CSV.partition("\n")[2], "no header"),
         ("fcd.csv", "timestep_time;person_id;person_x;person_y\n0;p;1;2\n", "person-fcd-output"),
-        ("fcd.csv", PLAIN + "59,007,0,0\n", "Sort its rows by time"),
         ("fcd.csv", PLAIN + "61,007,0,0\n", "007 twice at 61 s"),
         ("fcd.csv", PLAIN + "62,007,,0\n", "plain number"),
         ("fcd.csv", PLAIN + '62,007,"1,000",0\n', "decimals or thousands"),

@@ -54,10 +54,79 @@ def test_the_trace_ends_with_the_fleets_last_record(trace):
         routes(short, 1, 300)
 
 
-def test_a_trace_in_degrees_is_refused_but_a_small_map_is_not(trace):
-    with pytest.raises(InputError, match=r"degrees.*fcd-output\.geo"):
-        trace({time: {"a": (13.4 + time * 2e-4, 52.5, 13)} for time in range(9)})
-    assert trace({time: {"a": (13.4 + time, 52.5, 1)} for time in range(9)}).last_second == 8
+def test_a_trace_in_degrees_moves_as_the_same_trace_in_metres(trace):
+    def staggered(place):
+        steps = {
+            time: {
+                car: (*place(12 * (time - 20 * car)), 12) for car in range(3) if time >= 20 * car
+            }
+            for time in range(100)
+        }
+        return trace(steps, 3)
+
+    # At 45° north a degree of longitude is 78,847 m on WGS 84.
+    degrees = staggered(lambda metres: (round(7 + metres / 78_847, 6), 45))
+    metres = staggered(lambda metres: (metres, 0))
+    seconds, vehicles = np.mgrid[:99:0.5, :3].reshape(2, -1)
+    motion, expected = (city.at(1, seconds, vehicles.astype(int)) for city in (degrees, metres))
+    assert (motion.present == expected.present).all()
+    assert motion.position == approx(expected.position, abs=0.2)
+    assert motion.velocity == approx(expected.velocity, abs=0.2)
+    assert degrees.project(np.array([7 + 500 / 78_847]), np.array([45]))[0] == approx(
+        [500, 0], abs=0.1
+    )
+    with pytest.raises(InputError, match="is in metres"):
+        metres.project(np.array([7]), np.array([45]))
+
+
+def test_a_small_map_is_not_taken_for_degrees(trace):
+    small = trace({time: {"a": (13.4 + time, 52.5, 1)} for time in range(9)})
+    assert follow(small, 0, 8).position[0] == approx([21.4, 52.5])
+
+
+@pytest.fixture
+def city(make, write_trace):
+    """Vehicle k enters at 2k s, on y = k, and stays 1 + k % 5 s."""
+    steps = {time: {} for time in range(45)}
+    for car in range(20):
+        for second in range(2 + car % 5):
+            steps[2 * car + second][car] = (1000 + second, car, 1)
+    path = write_trace(steps)
+    return lambda vehicles, **keys: make("mobility", "trace", vehicles, trace=path, **keys)
+
+
+def members(fleet, vehicles):
+    seconds, cars = np.mgrid[: int(fleet.last_second) + 1, :vehicles].reshape(2, -1)
+    motion = fleet.at(1, seconds.astype(float), cars)
+    return [motion.position[motion.present & (cars == car)][0, 1] for car in range(vehicles)]
+
+
+def test_the_fleet_can_be_those_that_stay_longest(city, caplog):
+    caplog.set_level(logging.INFO, "sefl_lightning")
+    fleet = city(5, fleet="longest")
+    assert members(fleet, 5) == [3, 4, 9, 14, 19]
+    assert fleet.last_second == 2 * 19 + 5 - 2 * 3
+    assert "20 vehicles; the fleet is the 5 that stay longest" in caplog.text
+    assert "lasts 37 s, and on average 0.6 of its 5 vehicles" in caplog.text  # 24 s in all.
+
+
+def test_a_random_fleet_follows_the_seed_and_is_numbered_by_appearance(city):
+    fleets = [members(city(5, fleet="random", seed=seed), 5) for seed in (0, *range(30))]
+    assert fleets[0] == fleets[1] != fleets[2]
+    assert all(fleet == sorted(set(fleet)) for fleet in fleets)
+    assert set(np.ravel(fleets)) == set(range(20))
+
+
+def test_vehicles_can_start_together(city):
+    fleet = city(20, start_together=True)
+    motion = fleet.at(1, np.ones(20), np.arange(20))
+    assert (fleet.last_second, motion.present.all()) == (5, True)
+    assert motion.position.tolist() == [[1001, car] for car in range(20)]
+
+
+def test_both_names_of_the_option_agree(make, city, tmp_path):
+    assert members(make("mobility", "sumo", 3, trace=tmp_path / "fcd.xml"), 3) == [0, 1, 2]
+    assert members(city(3), 3) == [0, 1, 2]
 
 
 def test_large_coordinates_keep_their_centimetres(trace):
