@@ -55,6 +55,10 @@ class Trace:
                 f"{self._path} is in metres, so degrees have no place on its map. "
                 "Give x and y in those metres, or use a trace in degrees."
             )
+        require(
+            (np.abs(np.c_[longitude, latitude]) <= (180, 90)).all(),
+            "A place is not on the globe. Give longitudes up to ±180 and latitudes up to ±90.",
+        )
         return self._projection(longitude, latitude)
 
     def at(self, round: int, seconds: np.ndarray, vehicles: np.ndarray) -> Motion:

@@ -75,6 +75,8 @@ def test_a_trace_in_degrees_moves_as_the_same_trace_in_metres(trace):
     assert degrees.project(np.array([7 + 500 / 78_847]), np.array([45]))[0] == approx(
         [500, 0], abs=0.1
     )
+    with pytest.raises(InputError, match="not on the globe"):
+        degrees.project(np.array([45]), np.array([120]))
     with pytest.raises(InputError, match="is in metres"):
         metres.project(np.array([7]), np.array([45]))
 
