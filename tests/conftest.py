@@ -57,6 +57,8 @@ def isolated_environment(tmp_path_factory):
     kept = {key: value for key, value in os.environ.items() if not key.startswith("WANDB_")}
     own = {
         "SEFL_CACHE_DIR": str(home / "cache"),
+        "XDG_CONFIG_HOME": str(home / "config"),
+        "SEFL_SECRET": "pinned for the tests",
         "NETRC": str(home / "netrc"),
         "WANDB_CONFIG_DIR": str(home / "wandb"),
         "WANDB_CACHE_DIR": str(home / "wandb"),

@@ -35,7 +35,9 @@ def _score_line(result: dict[str, Any]) -> dict[str, str]:
     headline, metrics = result["objective"]["headline"], result["metrics"]
     samples = f"on {result['test_samples']:,} test samples ({result['split']} split)"
     shown = [name for name in metrics if name != headline and metrics[name] is not None]
-    others = "".join(f", {name} {metric_text(name, metrics[name])}" for name in shown[:1])
+    others = "".join(
+        f", {name.replace('_f1', ' F1')} {metric_text(name, metrics[name])}" for name in shown[:1]
+    )
     label = "Accuracy" if headline == "accuracy" else headline
     return {label: f"{metric_text(headline, metrics[headline])} {samples}{others}"}
 

@@ -209,7 +209,8 @@ def _read_live(thing: Any, digests: dict[str, str]) -> list[str]:
         return []
     digests[key] = ""
     members = vars(thing) if isinstance(thing, type) else {"function": thing}
-    parts, used, modules = [], [*getattr(thing, "__bases__", ())], []
+    parts, used = [], [*getattr(thing, "__bases__", ())]
+    modules: list[str] = []
     for name, member in members.items():
         function = inspect.unwrap(getattr(member, "fget", member))
         if isinstance(function, FunctionType):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 PARTS_SHOWN = 4
 
@@ -49,9 +50,9 @@ def describe(structure: Any) -> str:
 
 def call(model: nn.Module, inputs: Any) -> Any:
     """A dict or a tuple is spread over the arguments of a `forward` that asks for its parts."""
-    if isinstance(inputs, Tensor):
+    if isinstance(inputs, Tensor) or isinstance(model, ScriptModule):
         return model(inputs)
-    names, required, takes_keywords = _arguments(type(model))
+    names, required, takes_keywords = _arguments(type(model).forward)
     if isinstance(inputs, Mapping):
         fits = inputs.keys() <= set(names) or (takes_keywords and set(required) <= inputs.keys())
         return model(**inputs) if fits else model(inputs)
@@ -60,8 +61,8 @@ def call(model: nn.Module, inputs: Any) -> Any:
 
 
 @cache
-def _arguments(kind: type[nn.Module]) -> tuple[list[str], list[str], bool]:
-    _, *parameters = inspect.signature(kind.forward).parameters.values()
+def _arguments(forward: Callable[..., Any]) -> tuple[list[str], list[str], bool]:
+    _, *parameters = inspect.signature(forward).parameters.values()
     named = [own for own in parameters if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)]
     return (
         [own.name for own in named],

@@ -134,7 +134,7 @@ class DataModuleAdapter(FederatedData):
     @cached_property
     def digest(self) -> str:
         found = self.survey
-        contents = hashlib.sha256(np.ascontiguousarray(found.hashes[:, self._steady]))
+        contents = hashlib.sha256(found.hashes[:, self._steady].tobytes())
         contents.update("\0".join(found.names.ravel()).encode(errors="replace"))
         return fingerprint(contents.hexdigest(), self._starts.tolist())
 

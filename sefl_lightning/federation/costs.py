@@ -15,7 +15,7 @@ from sefl_lightning.models.flops import count_flops
 from sefl_lightning.models.profile import TRAINING_PASSES, Profile, profile, profile_run
 from sefl_lightning.models.weights import Weights
 from sefl_lightning.training.inputs import Inputs
-from sefl_lightning.training.replicas import Penalty
+from sefl_lightning.training.replicas import Penalty, trainable
 
 SIZES_MEASURED = 16
 
@@ -40,9 +40,8 @@ class TrainingCosts:
 
     def of_penalty(self, penalty: Penalty, context: Weights) -> int:
         """For each step."""
-        trainable = {n: own for n, own in self._model.named_parameters() if own.requires_grad}
         with seeded(0):
-            return TRAINING_PASSES * count_flops(lambda: penalty(trainable, context))
+            return TRAINING_PASSES * count_flops(lambda: penalty(trainable(self._model), context))
 
     @cached_property
     def _sizes(self) -> np.ndarray:
@@ -57,7 +56,7 @@ class TrainingCosts:
         rows = self._task.data.split.train
         sizes, first = np.unique(self._sizes[rows], return_index=True)
         chosen = np.unique(np.linspace(0, len(sizes) - 1, SIZES_MEASURED).round().astype(int))
-        return {int(sizes[place]): self._measure(rows[first[place]]) for place in chosen}
+        return {int(sizes[place]): self._measure(int(rows[first[place]])) for place in chosen}
 
     def _measure(self, row: int) -> Profile:
         rows = np.array([row, row])  # Batch norm cannot train on one sample.

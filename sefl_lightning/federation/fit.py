@@ -56,8 +56,8 @@ def fitted_model(task: Task, inputs: Inputs) -> nn.Module:
                     warnings.filterwarnings("error", "Using a target size")
                     each_samples(objective.loss(outputs, targets), len(rows))
                 if outputs is scored:
-                    found = map_tensors(Tensor.cpu, (objective.predict(outputs), targets))
-                    Tally(objective).add(*found, None)
+                    predictions = map_tensors(Tensor.cpu, objective.predict(outputs))
+                    Tally(objective).add(predictions, map_tensors(Tensor.cpu, targets), None)
             except (*MISFITS, UserWarning) as error:
                 raise InputError(
                     f"The model gives {describe(outputs)}, and the targets are {describe(targets)}"

@@ -208,7 +208,7 @@ class FederatedMethod(LightningModule, ABC):
     def _only_the_model(self, received: Weights) -> Weights:
         return {name: tensor for name, tensor in received.items() if name in self._weight_names}
 
-    def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+    def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:
         """As Lightning's, but the round's values are always reduced to one, by default their mean.
 
         The recorder passes it on to the loggers, with the round as its step.

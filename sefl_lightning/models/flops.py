@@ -38,7 +38,7 @@ def count_flops(compute: Callable[[], object]) -> int:
         torch.random.fork_rng(devices=[]),
         torch.compiler.set_stance("force_eager"),
         # Under any function mode, attention layers leave their opaque fast paths.
-        BaseTorchFunctionMode(),  # type: ignore[no-untyped-call]
+        BaseTorchFunctionMode(),
         _Counter() as counter,
     ):
         compute()
@@ -67,7 +67,7 @@ class _Counter(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.flops = 0
         self._products = _Marks()
         self._dropout_masks = _Marks()

@@ -8,7 +8,9 @@ from scipy.spatial import KDTree
 
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.limits import MAX_UNITS
+from sefl_lightning.network.mobility.motion import Mobility
 from sefl_lightning.storage.tables import (
+    MissingHeader,
     name_unread_columns,
     parse_number,
     read_table,
@@ -20,6 +22,9 @@ LLOYD_STEPS = 20
 
 def spread_over(sites: np.ndarray, roads: np.ndarray, count: int) -> np.ndarray:
     """`count` of the sites, or of points between them on the roads. The same for every seed."""
+    if len(roads) == 1 and count <= MAX_UNITS:  # Lloyd's steps are slow to even out a line.
+        start, end = roads.reshape(2, 2)
+        return start + (np.arange(count)[:, None] + 0.5) / count * (end - start)
     if count > len(sites) and len(roads):
         steps = math.ceil(2 * min(count, MAX_UNITS) / len(roads))
         share = (np.arange(steps)[:, None, None] + 0.5) / steps
@@ -44,20 +49,29 @@ def spread_over(sites: np.ndarray, roads: np.ndarray, count: int) -> np.ndarray:
     return centres
 
 
-def read_positions(path: Path) -> np.ndarray:
-    """From a table with columns x and y, in the map's metres. Rows number the units from 0."""
+def read_positions(path: Path, mobility: Mobility | None = None) -> np.ndarray:
+    """From a table with x and y in the map's metres, or degrees. Rows number the units from 0."""
     require(
         path.is_file(), f"topology.file={path} does not exist. Pass a CSV with columns x and y."
     )
-    rows = read_table(path.read_bytes(), str(path), ["x|xm", "y|ym"])
+    project = getattr(mobility, "project", None)
+    try:
+        rows, project = read_table(path.read_bytes(), str(path), ["x|xm", "y|ym"]), None
+    except MissingHeader:
+        if project is None:
+            raise
+        rows = read_table(path.read_bytes(), str(path), ["x|longitude|lon|lng", "y|latitude|lat"])
     name_unread_columns(rows, str(path), ["x", "y"])
     rows = without_summaries(rows, str(path), _naming_columns(rows))
     require(rows, f"{path} lists no roadside units. Add a row for each.")
     positions = np.array([[parse_number(row[axis], str(path)) for axis in "xy"] for row in rows])
+    if project:
+        return project(*positions.T)
     on_globe = (np.abs(positions) <= 180).all()
     require(
         not (on_globe and 0 < np.ptp(positions, axis=0).max() < 1),
-        f"{path} puts every unit within 1 m, so it seems to be in degrees. Use the map's metres.",
+        f"{path} puts every unit within 1 m, so it seems to be in degrees. "
+        "Use the map's metres or, with a trace in degrees, the columns longitude and latitude.",
     )
     require(
         not _ends_in_a_total(positions),

@@ -62,7 +62,7 @@ class RoadsideUnits(Star):
     def __post_init__(self) -> None:
         self.aggregates_at_rsu = self.aggregator == "rsu"
         if self.file is not None:
-            self.positions = read_positions(Path(self.file).expanduser())
+            self.positions = read_positions(Path(self.file).expanduser(), self.mobility)
         else:
             count = self.stations
             if self.share is not None:

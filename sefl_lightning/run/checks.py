@@ -120,11 +120,11 @@ def _check_combinations(config: Config) -> None:
     require(
         config["partition"]["name"] != "spatial" or mobility != "redrawn",
         "partition=spatial follows each vehicle's route, and mobility=redrawn has none. "
-        "Use mobility=grid, sumo or static.",
+        "Use mobility=grid, highway, trace or static.",
     )
     require(
         config["selection"]["name"] != "dwell"
         or (mobility not in ("redrawn", "static") and topology != "star"),
         "selection=dwell needs vehicles that drive out of range. "
-        "Use topology=rsu with mobility=grid or sumo.",
+        "Use topology=rsu with mobility=grid, highway or trace.",
     )

@@ -137,7 +137,7 @@ class RunFolder:
         before, now = manifest["settings"] | {"seed": manifest["seed"]}, settings | {"seed": seed}
         changed = [key for key in before | now if before.get(key) != now.get(key)]
         if manifest["format_version"] == 1:
-            changed = [key for key in changed if releases.format_1_recorded(key)]
+            changed = [key for key in changed if releases.differs_from_format_1(key, before, now)]
         return sorted(changed, key=is_code_key)
 
 

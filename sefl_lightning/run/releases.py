@@ -2,7 +2,7 @@
 
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.run.components import is_built_in
-from sefl_lightning.run.options import Config, targets_in
+from sefl_lightning.run.options import COMPONENTS, Config, built_in, targets_in
 from sefl_lightning.storage.schema import is_code_key, release_of
 
 # Format 1 recorded no digest of our code, so these name the classes that have changed since.
@@ -17,9 +17,14 @@ def config_of_today(manifest: Config, stored: Config) -> Config:
     return stored | {"data": data, "callbacks": {}}
 
 
-def format_1_recorded(key: str) -> bool:
-    """Whether a difference in this key says anything of a run in that format."""
-    return not is_code_key(key) and key != "data.class_names" and not key.endswith(".contents")
+def differs_from_format_1(key: str, before: Config, now: Config) -> bool:
+    """That format held no digest of our code, and no key that an option has gained since."""
+    if is_code_key(key) or key == "data.class_names" or key.endswith(".contents"):
+        return False
+    group, _, name = key.partition(".")
+    if key in before or group not in COMPONENTS:
+        return True
+    return now[key] != built_in(group).get(now.get(f"{group}.name", ""), {}).get(name)
 
 
 def require_same_computation(manifest: Config, folder: object) -> None:

@@ -29,7 +29,7 @@ LARGEST_OWN_IMAGE = 224
 
 def plain(config: DictConfig) -> Config:
     """Without Hydra's own part, and without keys that are only declared."""
-    content = {
+    content: Config = {
         str(key): OmegaConf.to_container(value, resolve=True)
         if OmegaConf.is_config(value)
         else value

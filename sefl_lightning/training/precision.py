@@ -14,7 +14,7 @@ class Bfloat16(MixedPrecision):
         super().__init__("bf16-mixed", device.type)
 
     @contextmanager
-    def forward_context(self) -> Iterator[None]:  # type: ignore[override]
+    def forward_context(self) -> Iterator[None]:
         with torch.autocast(self.device, torch.bfloat16, cache_enabled=False):
             yield
 

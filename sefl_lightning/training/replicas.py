@@ -56,7 +56,7 @@ class Single(Replicas):
     def __init__(self, model: nn.Module, job: Job, recipe: Recipe) -> None:
         self._model, self._job, self._recipe = copy_of(model).train(), job, recipe
         load_weights(self._model, job.start)
-        self.parameters = _trainable(self._model)
+        self.parameters = trainable(self._model)
         self._norms = [
             own for own in self._model.modules() if isinstance(own, _BatchNorm) and own.training
         ]
@@ -87,7 +87,7 @@ class Cohort(Replicas):
         self._forward, self._recipe, self._jobs = Stacked(model), recipe, len(jobs)
         self._weights = _stack([job.start for job in jobs])
         self._contexts = _stack([job.context for job in jobs])
-        self._names, self._count = list(_trainable(model)), 0
+        self._names, self._count = list(trainable(model)), 0
         self.keep(len(jobs))
 
     def keep(self, count: int) -> None:
@@ -136,7 +136,7 @@ def each_samples(loss: Tensor | None, count: int) -> Tensor | None:
     )
 
 
-def _trainable(model: nn.Module) -> Weights:
+def trainable(model: nn.Module) -> Weights:
     return {name: own for name, own in model.named_parameters() if own.requires_grad}
 
 

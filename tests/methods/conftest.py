@@ -7,14 +7,15 @@ from sefl_lightning.run import assembly
 def built(monkeypatch):
     """The orchestrator of each run, with the method's state before any training."""
     orchestrators = []
-    build = assembly.build_orchestrator
+    build = assembly.assemble
 
     def keep(*arguments):
-        orchestrator = build(*arguments)
+        simulation = build(*arguments)
+        orchestrator = simulation.orchestrator
         state = orchestrator.method.state_dict()
         orchestrator.first_state = {name: tensor.clone() for name, tensor in state.items()}
         orchestrators.append(orchestrator)
-        return orchestrator
+        return simulation
 
-    monkeypatch.setattr(assembly, "build_orchestrator", keep)
+    monkeypatch.setattr(assembly, "assemble", keep)
     return orchestrators

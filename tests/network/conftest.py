@@ -12,17 +12,16 @@ from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.mobility.motion import Motion
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene
-from sefl_lightning.run.settings import build
+from sefl_lightning.run.components import build
+from sefl_lightning.run.options import built_in
 
 CONF = Path(__file__).parents[2] / "conf"
 
 
 @cache
 def defaults(group, option=None):
-    config = OmegaConf.load(CONF / "config.yaml")
-    if option:
-        config[group].merge_with(OmegaConf.load(CONF / group / f"{option}.yaml"), {"name": option})
-    return OmegaConf.to_container(config[group], resolve=True)
+    own = built_in(group)[option] if option else OmegaConf.load(CONF / "config.yaml")[group]
+    return OmegaConf.to_container(OmegaConf.create({group: own}), resolve=True)[group]
 
 
 @dataclass

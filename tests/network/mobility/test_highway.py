@@ -48,7 +48,7 @@ def test_units_are_spread_along_the_centre_line(make, highway, count):
     x, y = make("topology", "rsu", mobility=highway, stations=count).positions.T
     assert (y == 0).all()
     furthest = np.abs(np.arange(2001)[:, None] - x).min(axis=1).max()
-    assert furthest <= 1.6 * 1000 / count
+    assert furthest <= 1.01 * 1000 / count
 
 
 def test_a_run_drives_the_highway(train):
