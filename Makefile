@@ -10,7 +10,8 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/pytest --numprocesses=auto
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

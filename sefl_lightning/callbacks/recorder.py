@@ -96,7 +96,8 @@ class Recorder(Stateful, Checkpoint):
 
     def _write_all(self) -> None:
         """A metric gets its column in the first round that has it."""
-        self._columns = list(dict.fromkeys(key for row in self.history for key in row))
+        fullest_first = sorted(self.history, key=len, reverse=True)
+        self._columns = list(dict.fromkeys(key for row in fullest_first for key in row))
         rows = [[row.get(column) for column in self._columns] for row in self.history]
         with atomic_write(self._path) as file:
             file.write(_lines([list(map(inert, self._columns)), *rows]))

@@ -81,7 +81,7 @@ def test_any_cohort_matches_a_plain_pytorch_loop(name, optimizer, cohort_size):
     make, shape = MODELS[name]
     model = make()
     inputs, labels, jobs = setting(model, shape)
-    assert can_stack(model)
+    assert can_stack(model, len(shape))
     own = optimizer(lr=LR, momentum=0.9, weight_decay=0.01)
     lr = LR if optimizer is SGD else LR / 20
     trained = LocalTrainer(model, inputs, labels, own, lr, BATCH, cohort_size).train(jobs(), EPOCHS)
@@ -115,7 +115,7 @@ def test_dropout_does_not_depend_on_the_order_of_work():
     trainer = LocalTrainer(
         model, inputs, labels, SGD(lr=LR, momentum=0, weight_decay=0), LR, BATCH, 8
     )
-    assert not can_stack(model)
+    assert not can_stack(model, 1)
     torch.testing.assert_close(
         trainer.train(jobs(), 1)[0], trainer.train(jobs()[:1], 1)[0], atol=0, rtol=0
     )

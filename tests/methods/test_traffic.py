@@ -9,12 +9,12 @@ import torch
 
 from sefl_lightning.data.drawn import DrawnSigns
 from sefl_lightning.data.images import Images
-from sefl_lightning.data.splits import Corpus
+from sefl_lightning.data.splits import ImageCorpus
 from sefl_lightning.federation.inputs import Features
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.methods.averaging import Averaging
 from sefl_lightning.run import job
-from sefl_lightning.training.local_training import LocalTrainer
+from sefl_lightning.training.local_training import LocalTrainer, Trained
 
 MIB, GIB = 2**20, 2**30
 
@@ -23,16 +23,16 @@ MIB, GIB = 2**20, 2**30
 def paper_sized(train, monkeypatch):
     rows = np.arange(39_209)
     images = Images.from_array(np.zeros((len(rows), 1, 1, 3), np.uint8))
-    corpus = Corpus(images, rows % 43, [str(label) for label in range(43)], rows < 0)
+    corpus = ImageCorpus(rows % 43, list(map(str, range(43))), rows < 0, images=images)
     monkeypatch.setattr(DrawnSigns, "read", lambda self: corpus)
     monkeypatch.setattr(Features, "prepare", lambda self: None)
     monkeypatch.setattr(Features, "__call__", lambda self, rows: torch.zeros(1, *self.shape))
-    monkeypatch.setattr(LocalTrainer, "train", lambda self, jobs, _: [job.start for job in jobs])
-    monkeypatch.setattr(Averaging, "aggregate", lambda self, messages: None)
     monkeypatch.setattr(
-        FederatedMethod, "validation_step", lambda self, rows, *_: torch.zeros(len(rows))
+        LocalTrainer, "run", lambda self, jobs, _: [Trained(own.start, 0, 1, 1, 0) for own in jobs]
     )
-    monkeypatch.setattr(job, "save_model", lambda *_: None)
+    monkeypatch.setattr(Averaging, "aggregate", lambda self, messages: None)
+    monkeypatch.setattr(FederatedMethod, "scores", lambda self, rows: torch.zeros(len(rows), 43))
+    monkeypatch.setattr(job, "save_run_model", lambda *_: None)
     monkeypatch.setattr(job.Trainer, "save_checkpoint", lambda *_, **__: None)
 
     def run(method, encoder):

@@ -36,17 +36,21 @@ FAULTY = """
 import random
 from sefl_lightning.methods.averaging import FedAvg
 
+CALLS = []
+
 class Unseeded(FedAvg):
     def aggregate(self, messages):
         super().aggregate(messages)
         self.model.head.bias.data += random.random()
 
 class Counting(FedAvg):
-    calls = 0
+    def __init__(self, task):
+        super().__init__(task)
+        CALLS.clear()
 
     def aggregate(self, messages):
-        self.calls += 1
-        self.model.head.bias.data += self.calls
+        CALLS.append(1)
+        self.model.head.bias.data += len(CALLS)
 
 class Peeking(FedAvg):
     def aggregate(self, messages):
@@ -98,11 +102,11 @@ def test_a_partitioner_a_selection_rule_and_a_channel(train, sefl_train, tmp_pat
     uploads = run.messages(sender="vehicle")
     assert {row["sender"] for row in uploads} == {"vehicle-0", "vehicle-2", "vehicle-4"}
     assert all(float(row["seconds"]) == pytest.approx(int(row["bytes"]) / 1000) for row in uploads)
-    sefl_train(f"resume={run.folder}", "rounds=5")
+    sefl_train("--config-dir=own", f"resume={run.folder}", "rounds=5")
     assert run.result["rounds"] == 5
     write(tmp_path / "own" / "own_parts.py", COMPONENTS.replace("% 2", "% 3"))
     with pytest.raises(SystemExit, match=r"selection\.code has other contents"):
-        sefl_train(f"resume={run.folder}", "rounds=6")
+        sefl_train("--config-dir=own", f"resume={run.folder}", "rounds=6")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +139,7 @@ def test_a_strangers_run_folder_cannot_call_a_library(train, sefl_train, target)
     manifest.write_text(
         manifest.read_text().replace("sefl_lightning.data.drawn.DrawnSigns", target)
     )
-    with pytest.raises(SystemExit, match="neither built in nor a module of yours"):
+    with pytest.raises(SystemExit, match="which is not built in"):
         sefl_train(f"resume={manifest.parent}")
 
 

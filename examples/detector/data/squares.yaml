@@ -1,0 +1,2 @@
+_target_: detector.Squares
+count: 200

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /objective: regression
+
+data:
+  _target_: speed.Drives
+  window: 12

@@ -1,0 +1,2 @@
+_target_: speed.Forecaster
+hidden: 16
