@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -18,6 +19,11 @@ TINY = (
     *("data=drawn", "encoder=cnn", "encoder.image_size=16"),
     *("rounds=4", "local_epochs=1", "logger=csv"),
 )
+PREAMBLE = """\
+import lightning, numpy as np, torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+"""
 
 
 @dataclass
@@ -41,6 +47,9 @@ class Run:
     def messages(self, **columns):
         rows = self.table("messages")
         return [row for row in rows if all(row[k].startswith(str(v)) for k, v in columns.items())]
+
+    def column(self, name):
+        return [float(row[name]) if row[name] else None for row in self.table("rounds")]
 
     def contents(self):
         """Every result file, without wall times."""
@@ -94,6 +103,8 @@ def train(sefl_train, tmp_path):
         sefl_train(*merged.values(), f"hydra.run.dir={runs[-1]}")
         return Run(runs[-1])
 
+    call.Run = Run
+
     return call
 
 
@@ -106,6 +117,57 @@ def refusal(train):
             train(*overrides, **options)
         assert str(stop.value.code).startswith("Error: ")
         return stop.value.code
+
+    return call
+
+
+@pytest.fixture
+def own(tmp_path):
+    """Writes a user's module, and a YAML called `own` in each group. Gives the arguments for them."""
+
+    def call(source="", module="mine", **groups):
+        folder = tmp_path / "own"
+        folder.mkdir(exist_ok=True)
+        if source:
+            (folder / f"{module}.py").write_text(PREAMBLE + textwrap.dedent(source))
+        for group, text in groups.items():
+            (folder / group).mkdir(exist_ok=True)
+            (folder / group / "own.yaml").write_text(text if ":" in text else f"_target_: {text}")
+        return (f"--config-dir={folder}", *(f"{group}=own" for group in groups))
+
+    return call
+
+
+@pytest.fixture
+def break_off(train, monkeypatch, tmp_path):
+    """A tiny run that is interrupted after some rounds. Gives its folder."""
+    from sefl_lightning.federation.orchestrator import Orchestrator
+
+    def call(*settings, after=3):
+        start = Orchestrator.on_train_batch_start
+
+        def interrupt(self, *_):
+            if self.round == after:
+                sys.exit()
+            start(self)
+
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="To go on: resume="):
+            patch.setattr(Orchestrator, "on_train_batch_start", interrupt)
+            train(*settings, "checkpoint_seconds=0", folder=tmp_path / "broken")
+        return tmp_path / "broken"
+
+    return call
+
+
+@pytest.fixture
+def resumes_exactly(train, break_off):
+    """Holds an interrupted and resumed run to an unbroken one, which it gives."""
+
+    def call(*settings, after=2):
+        unbroken = train(*settings)
+        resumed = train(*settings, folder=break_off(*settings, after=after))
+        assert resumed.contents() == unbroken.contents()
+        return unbroken
 
     return call
 

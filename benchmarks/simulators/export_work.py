@@ -7,16 +7,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sefl_lightning.federation.inputs import Pixels
 from sefl_lightning.run import assembly, launch
 
 
 def export_work(overrides: list[str], folder: Path) -> None:
     config, _, _ = launch.compose(overrides, None)
     data = assembly.build_data(config)
-    orchestrator, _ = assembly.assemble(config, data)
+    orchestrator = assembly.assemble(config, data).orchestrator
     method, rows = orchestrator.method, np.union1d(data.split.train, data.split.test)
-    inputs = Pixels(data, method.task.encoder.preprocessing, torch.device("cpu"))(rows)
+    inputs = method.inputs(rows)
     np.save(folder / "inputs.npy", inputs.movedim(1, 3).contiguous().numpy())
     np.save(folder / "labels.npy", data.corpus.labels[rows])
     torch.save(list(method.model.state_dict().values()), folder / "weights.pt")

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.errors import require
 from sefl_lightning.federation.inputs import Features
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import Exposure, Task
 from sefl_lightning.methods.averaging import Averaging
 from sefl_lightning.methods.frozen import OnboardEncoder, RowSet
+from sefl_lightning.models.encoder import NeedsBlocks
 from sefl_lightning.models.model_file import Classifier
 from sefl_lightning.models.profile import profile
 from sefl_lightning.models.weights import Weights
@@ -53,7 +54,7 @@ class HFL(Averaging):
     def __init__(self, task: Task) -> None:
         encoder = task.encoder
         if encoder.last_block is None:
-            raise InputError(
+            raise NeedsBlocks(
                 "method=hfl splits a ResNet at its last block. Use encoder=resnet18 or deeper."
             )
         require(

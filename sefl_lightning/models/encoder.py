@@ -24,6 +24,10 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 MNIST_MEAN, MNIST_DEVIATION = 0.1307, 0.3081
 
 
+class NeedsBlocks(InputError):
+    """A method splits the encoder at a residual block, and it has none."""
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     image_size: int

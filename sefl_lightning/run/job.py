@@ -30,7 +30,11 @@ from sefl_lightning.run import assembly, processes, results
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.footprint import require_room
 from sefl_lightning.run.identity import identity
-from sefl_lightning.run.lightning_setup import build_callbacks, make_trainer
+from sefl_lightning.run.lightning_setup import (
+    build_callbacks,
+    lightning_in_plain_words,
+    make_trainer,
+)
 from sefl_lightning.run.options import Config
 from sefl_lightning.run.processes import Place
 from sefl_lightning.run.saved_model import save_run_model
@@ -129,7 +133,8 @@ def _simulating_callbacks(
 def _fit_and_test(trainer: Trainer, method: FederatedMethod, checkpoint: str | None) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
-        trainer.fit(method, datamodule=method.task.data, ckpt_path=checkpoint)
+        with lightning_in_plain_words():
+            trainer.fit(method, datamodule=method.task.data, ckpt_path=checkpoint)
         trainer.test(method, datamodule=method.task.data, verbose=False)
 
 

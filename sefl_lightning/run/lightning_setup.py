@@ -1,6 +1,8 @@
 """The run's Trainer, for one process or several."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,8 +10,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from sefl_lightning.core.errors import require
+from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.orchestrator import Orchestrator
@@ -81,6 +84,18 @@ class InStep(Callback):
         )
 
 
+@contextmanager
+def lightning_in_plain_words() -> Iterator[None]:
+    """Its complaints about a setting name their cure, and need no traceback."""
+    try:
+        yield
+    except (MisconfigurationException, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):
+            raise
+        raise InputError(str(error)) from None
+
+
+@lightning_in_plain_words()
 def build_callbacks(config: Config) -> list[Callback]:
     callbacks = [build(entry) for entry in entries(config["callbacks"])]
     for callback in callbacks:
@@ -101,6 +116,7 @@ def training_precision(config: Config, method: FederatedMethod) -> str:
     return "bf16-mixed" if fast else "32-true"
 
 
+@lightning_in_plain_words()
 def make_trainer(
     config: Config, orchestrator: Orchestrator, place: Place, callbacks: list[Callback], folder: str
 ) -> Trainer:

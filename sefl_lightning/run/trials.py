@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.federation.orchestrator import Orchestrator
+from sefl_lightning.models.encoder import NeedsBlocks
 from sefl_lightning.models.weights import load_weights, weights_of
 from sefl_lightning.run import launch
 from sefl_lightning.run.folder import RunFolder
@@ -20,6 +21,7 @@ TINY = (
     *("data=drawn", "encoder=cnn", "encoder.image_size=16", "rounds=6", "local_epochs=1"),
     *("channel=vehicular", "channel.threshold=0.3", "mobility=redrawn", "topology.range=1e9"),
 )
+SMALL_RESNET = ("encoder=resnet18", "encoder.pretrained=false", "data.val_fraction=0.8")
 FIXED = ("logger=csv", "checkpoint_seconds=0")
 Outcome = tuple[bytes, bytes]
 
@@ -62,7 +64,11 @@ class Trials:
         self, folder: Path, overrides: Sequence[str], config_dir: str | Path | None
     ) -> None:
         self._folder, self._overrides, self._config_dir = folder, overrides, config_dir
-        self._plain = self._run("plain")
+        try:
+            self._plain = self._run("plain")
+        except NeedsBlocks:
+            self._overrides = (*SMALL_RESNET, *overrides)
+            self._plain = self._run("plain")
 
     def determinism(self) -> str | None:
         if self._run("again") != self._plain:

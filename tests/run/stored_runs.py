@@ -66,7 +66,8 @@ def make(out):
             ),
         ):
             api.train(*overrides, folder=f"runs/{name}/broken")
-    Path("runs/hfl/finished/checkpoint.ckpt").unlink()  # A third copy of its largest layer.
+        if name not in ("sefl", "fedavg"):  # Only inversion and added rounds read it.
+            Path(f"runs/{name}/finished/checkpoint.ckpt").unlink()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_LZMA) as archive:
         for path in sorted(Path("runs").glob("*/*/[!.]*")):
             archive.write(path, path.relative_to("runs"))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from sefl_lightning import api
+from sefl_lightning.run.options import built_in
 
 TUTORIAL = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
 COMPONENTS = """
@@ -61,6 +62,14 @@ class Freeloading(FedAvg):
         unpaid = {name: tensor + 1 for name, tensor in self.model.state_dict().items()}
         self.send_models(visits, [unpaid] * len(visits))
 """
+READS_THE_CHANNEL = """
+class Fast(Random):
+    def eligible(self, candidates):
+        return np.full(len(candidates.rows), candidates.network.channel.rate > 0)
+"""
+BUDGETED = ("method.server_epochs=1", "method.width=8", "method.scout_width=4", "budget_mib=0.1")
+QUICKER = {"hfl": ("rounds=2", "data.val_fraction=0.9")}
+QUICKER |= dict.fromkeys(("central", "sefl_adaptive"), BUDGETED)
 
 
 def write(path, text):
@@ -126,9 +135,18 @@ def test_the_check_finds_each_fault(tmp_path, name, check):
     assert found[:1] == [check] and (len(found) == 1 or name == "Unseeded")
 
 
-@pytest.mark.parametrize("method", ["sefl", "ftfl", "flexible"])
+@pytest.mark.parametrize("method", built_in("method"))
 def test_built_in_methods_pass_the_check(method):
-    assert not any(api.check_method(f"method={method}").values())
+    assert not any(api.check_method(f"method={method}", *QUICKER.get(method, ())).values())
+
+
+def test_the_check_loses_uploads_on_the_users_own_channel(own, tmp_path):
+    source = COMPONENTS + FAULTY + READS_THE_CHANNEL
+    _, *groups = own(source, channel="_target_: mine.Wire\nrate: 1e6", selection="mine.Fast")
+    config = {"config_dir": tmp_path / "own"}
+    assert not any(api.check_method("method=fedavg", *groups, "rounds=2", **config).values())
+    groups += own(method="mine.Peeking")[1:]
+    assert api.check_method(*groups, "rounds=2", **config)["uplink accounting"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.training import devices
 
 HARD = (
@@ -48,24 +47,6 @@ def die_in_the_third_save(descriptor):
 os.fsync = die_in_the_third_save
 main()
 """
-
-
-@pytest.fixture
-def break_off(train, monkeypatch, tmp_path):
-    def call(*settings, after=3):
-        start = Orchestrator.on_train_batch_start
-
-        def interrupt(self, *_):
-            if self.round == after:
-                sys.exit()
-            start(self)
-
-        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="To go on: resume="):
-            patch.setattr(Orchestrator, "on_train_batch_start", interrupt)
-            train(*settings, folder=tmp_path / "broken")
-        return tmp_path / "broken"
-
-    return call
 
 
 @pytest.mark.parametrize(

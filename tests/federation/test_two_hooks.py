@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+SOURCE = """
+    from sefl_lightning.federation.messages import Message
+    from sefl_lightning.federation.method import FederatedMethod
+    from sefl_lightning.models.weights import average, load_weights
+
+    class Least(FederatedMethod):
+        def on_vehicles(self, visits):
+            for visit, model in zip(visits, self.train_on_vehicles(visits)):
+                visit.send(Message("model", model, samples=len(visit.rows)))
+
+        def aggregate(self, messages):
+            shares = [message.samples for message in messages]
+            load_weights(self.model, average([message.tensors for message in messages], shares))
+
+    class Greeting(Least):
+        def introduce(self, visit):
+            visit.exchange_up("hello", {"counts": torch.zeros(1000)})
+            visit.exchange_down("welcome", {"counts": torch.zeros(10)})
+            visit.flops += 1e12
+"""
+
+
+def test_a_method_needs_two_hooks_and_no_more(own, train):
+    run = train(*own(SOURCE, method="mine.Least"), "channel=ideal")
+    torch.testing.assert_close(run.weights, train("method=tfl", "channel=ideal").weights)
+
+
+def test_an_introduction_without_a_send_is_charged(own, train):
+    silent, greeting = (
+        train(*own(SOURCE, method=f"mine.{name}"), "channel=ideal").result
+        for name in ("Least", "Greeting")
+    )
+    extra = [
+        greeting[key] - silent[key] for key in ("uplink_bytes", "downlink_bytes", "compute_seconds")
+    ]
+    assert extra == pytest.approx([5 * 4000, 5 * 40, 1])
