@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sefl_lightning.report.runs import FATES, SCORES, TOTALS, Run
+from sefl_lightning.report.runs import Run
+from sefl_lightning.storage.schema import CLASS_METRICS, COSTS, UPLINK_FATES
 
 MIB = 2**20
 
@@ -32,7 +33,7 @@ UNITS = {
     "worst_class_accuracy": _percent("Worst class"),
     "mean_vehicle_accuracy": _percent("Mean vehicle"),
     "worst_vehicle_accuracy": _percent("Worst vehicle"),
-    **{f"{fate}_share": _percent(fate.replace("_", " ").capitalize()) for fate in FATES},
+    **{f"{fate}_share": _percent(fate.replace("_", " ").capitalize()) for fate in UPLINK_FATES},
     "traffic_bytes": Unit("Traffic (MiB)", 1 / MIB),
     "setup_bytes": Unit("Set-up (MiB)", 1 / MIB),
     "traffic_and_setup_bytes": Unit("Traffic with set-up (MiB)", 1 / MIB),
@@ -46,22 +47,22 @@ UNITS = {
     "global_rounds": Unit("Global rounds", decimals=1),
     "local_steps": Unit("Local steps", decimals=0),
 }
-COSTS = ("round", "global_rounds", "local_steps", "traffic_bytes", "simulated_seconds")
+TARGET_COSTS = ("round", "global_rounds", "local_steps", "traffic_bytes", "simulated_seconds")
 
 
 def measure(run: Run) -> dict[str, float]:
     """The last round's scores, and the whole run's costs."""
     result, rounds = run.result, run.result["rounds"]
-    uploads = sum(result["messages"][fate] for fate in FATES) or np.nan
+    uploads = sum(result["messages"][fate] for fate in UPLINK_FATES) or np.nan
     classes, vehicles = class_accuracy(run), run.table("vehicles")["val_accuracy"]
     return {
-        **{name: result[name] for name in (*SCORES, *TOTALS, "setup_bytes")},
+        **{name: result[name] for name in (*CLASS_METRICS, *COSTS, "setup_bytes")},
         "traffic_bytes": result["uplink_bytes"] + result["downlink_bytes"],
         "seconds_a_round": result["simulated_seconds"] / rounds,
         "compute_seconds_a_round": result["compute_seconds"] / rounds,
         "communication_seconds_a_round": result["communication_seconds"] / rounds,
         "joules_a_round": result["energy_joules"] / rounds,
-        **{f"{fate}_share": result["messages"][fate] / uploads for fate in FATES},
+        **{f"{fate}_share": result["messages"][fate] / uploads for fate in UPLINK_FATES},
         "mean_class_accuracy": classes.mean(),
         "worst_class_accuracy": classes.min(),
         "mean_vehicle_accuracy": vehicles.mean(),
@@ -85,4 +86,4 @@ def class_accuracy(run: Run) -> pd.Series:
 def cost_to_reach(run: Run, target: float) -> tuple[bool, pd.Series]:
     """Whether a scored round reached the target, and the costs until it did or the run ended."""
     hits = np.flatnonzero(run.rounds["test_accuracy"] >= target)
-    return len(hits) > 0, run.rounds[list(COSTS)].iloc[hits[0] if len(hits) else -1]
+    return len(hits) > 0, run.rounds[list(TARGET_COSTS)].iloc[hits[0] if len(hits) else -1]

@@ -1,6 +1,5 @@
 """Finding run folders and reading their files."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,17 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from sefl_lightning.core.errors import InputError, require
+from sefl_lightning.core.errors import require
+from sefl_lightning.storage.schema import CLASS_METRICS, COSTS, UPLINK_FATES, damaged, read_json
 
-FORMAT_VERSION = 1
-SCORES = ("accuracy", "macro_f1", "macro_precision", "macro_recall")
-TOTALS = (
-    *("uplink_bytes", "downlink_bytes", "backhaul_bytes", "simulated_seconds", "compute_seconds"),
-    *("communication_seconds", "energy_joules", "local_steps", "global_rounds"),
-)
-FATES = ("on_time", "late", "dropped", "lost", "diverged")
 FIELDS: dict[str, Any] = {
-    **dict.fromkeys((*SCORES, *TOTALS, "setup_bytes"), int | float),
+    **dict.fromkeys((*CLASS_METRICS, *COSTS, "setup_bytes"), int | float),
     **dict.fromkeys(("method", "encoder", "data", "split", "config_hash"), str),
     **dict.fromkeys(("seed", "rounds", "train_samples", "test_samples"), int),
     "settings": dict,
@@ -30,7 +23,7 @@ FIELDS: dict[str, Any] = {
 # The columns that the report reads. Only those marked float may have empty numbers.
 COLUMNS: dict[str, dict[str, type]] = {
     "rounds": {"round": int, "aggregator": str, "stations_down": str}
-    | dict.fromkeys((*(f"test_{score}" for score in SCORES), *TOTALS), float),
+    | dict.fromkeys((*(f"test_{score}" for score in CLASS_METRICS), *COSTS), float),
     "messages": {"round": int, "sender": str, "fate": str},
     "partition": dict.fromkeys(("vehicle", "label", "samples"), int),
     "confusion": dict.fromkeys(("label", "predicted", "samples"), int),
@@ -55,11 +48,11 @@ class Run:
         try:
             table = pd.read_csv(path, dtype=COLUMNS[name], nrows=rows)
         except FileNotFoundError:
-            raise _damaged(path, "missing") from None
+            raise damaged(path, "missing") from None
         except ValueError:
-            raise _damaged(path) from None
+            raise damaged(path) from None
         if missing := COLUMNS[name].keys() - set(table):
-            raise _damaged(path, f"without its column {min(missing)}")
+            raise damaged(path, f"without its column {min(missing)}")
         return table
 
     @cached_property
@@ -69,10 +62,10 @@ class Run:
         table = self.table("rounds", rows=count)
         if (
             table["round"].tolist() != list(range(1, count + 1))
-            or table[list(TOTALS)].isna().any(axis=None)
+            or table[list(COSTS)].isna().any(axis=None)
             or pd.isna(table["test_accuracy"].iloc[-1])
         ):
-            raise _damaged(self.folder / "rounds.csv", f"short of its {count} rounds")
+            raise damaged(self.folder / "rounds.csv", f"short of its {count} rounds")
         traffic = table["uplink_bytes"] + table["downlink_bytes"]
         return table.assign(traffic_bytes=traffic)
 
@@ -89,7 +82,7 @@ class Run:
         labels = table[[column for column in ("label", "predicted") if column in table]]
         known = labels.isin(range(len(self.result["classes"]))).all(axis=None)
         if table.empty or not known or total not in (None, table["samples"].sum()):
-            raise _damaged(self.folder / f"{name}.csv")
+            raise damaged(self.folder / f"{name}.csv")
         return table
 
 
@@ -160,22 +153,12 @@ def _run_folders(roots: list[Path]) -> Iterator[Path]:
 
 
 def _read_result(path: Path) -> dict[str, Any]:
-    def refuse(constant: str) -> None:
-        raise ValueError(constant)
-
-    try:
-        result = json.loads(path.read_bytes(), parse_constant=refuse)
-        later = result["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
-        raise _damaged(path, "corrupt or not ours") from None
-    require(not later, f"{path} is from a later release of sefl-lightning. Upgrade it.")
+    result = read_json(path)
     for name, kind in FIELDS.items():
         if not isinstance(result.get(name), kind):
-            raise _damaged(path, f"without a valid {name}")
-    if result["rounds"] < 1 or not all(isinstance(result["messages"].get(f), int) for f in FATES):
-        raise _damaged(path)
+            raise damaged(path, f"without a valid {name}")
+    if result["rounds"] < 1 or not all(
+        isinstance(result["messages"].get(f), int) for f in UPLINK_FATES
+    ):
+        raise damaged(path)
     return result
-
-
-def _damaged(path: Path, fault: str = "corrupt") -> InputError:
-    return InputError(f"{path} is {fault}. Restore it, or move its folder away and run it again.")

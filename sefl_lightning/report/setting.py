@@ -11,7 +11,7 @@ import pandas as pd
 
 from sefl_lightning.core.errors import require
 from sefl_lightning.report.intervals import Estimate, estimate
-from sefl_lightning.report.measures import COSTS, UNITS, cost_to_reach, measure
+from sefl_lightning.report.measures import TARGET_COSTS, UNITS, cost_to_reach, measure
 from sefl_lightning.report.runs import Run
 
 
@@ -45,7 +45,7 @@ class Setting:
     def costs_to_reach(self, target: float) -> tuple[int, pd.DataFrame]:
         """How many seeds reached the target, and every seed's costs."""
         reached, costs = zip(*(cost_to_reach(run, target) for run in self.runs), strict=True)
-        return sum(reached), pd.DataFrame(costs, columns=list(COSTS))
+        return sum(reached), pd.DataFrame(costs, columns=list(TARGET_COSTS))
 
     def key(self, names: Iterable[str]) -> str:
         """Equal for two settings just if they agree in these keys, absent ones included."""

@@ -9,11 +9,11 @@ import numpy as np
 from sefl_lightning.report.comparison import Comparison, comparisons, sweeps
 from sefl_lightning.report.exhibits import Exhibit, Kind, Table
 from sefl_lightning.report.intervals import NOTHING, Estimate, estimate
-from sefl_lightning.report.measures import COSTS, UNITS, class_accuracy
+from sefl_lightning.report.measures import TARGET_COSTS, UNITS, class_accuracy
 from sefl_lightning.report.names import key_name, value_text
-from sefl_lightning.report.runs import FATES
 from sefl_lightning.report.setting import Setting, grouped
 from sefl_lightning.report.study import Study
+from sefl_lightning.storage.schema import UPLINK_FATES
 
 FRACTION = "selection.fraction"
 RESULTS = ("accuracy", "macro_f1", "traffic_bytes", "setup_bytes")
@@ -67,7 +67,7 @@ def result_tables(study: Study, targets: Sequence[float]) -> list[Kind]:
             "uploads",
             "What became of the uploads",
             "As shares of all uploads.",
-            measures(*(f"{fate}_share" for fate in FATES)),
+            measures(*(f"{fate}_share" for fate in UPLINK_FATES)),
         ),
         whole(
             "worst-class-and-vehicle",
@@ -155,7 +155,7 @@ def _differences(study: Study, pairs: list[tuple[Setting, Setting]]) -> Table:
 def _target_cells(setting: Setting, target: float) -> dict[str, str]:
     reached, costs = setting.costs_to_reach(target)
     cells = {"reached": f"{reached}/{len(setting.runs)}"}
-    for cost in COSTS:
+    for cost in TARGET_COSTS:
         unit = UNITS[cost]
         found = estimate(costs[cost] * unit.scale)
         if reached == len(setting.runs):
@@ -171,7 +171,12 @@ def _percent(target: float) -> str:
 
 
 def _targets(study: Study, targets: Sequence[float]) -> Table:
-    header = ["Method", "Target", "Seeds reaching it", *(UNITS[cost].title for cost in COSTS)]
+    header = [
+        "Method",
+        "Target",
+        "Seeds reaching it",
+        *(UNITS[cost].title for cost in TARGET_COSTS),
+    ]
     rows = []
     for target, one in itertools.product(targets, study.settings):
         *cells, seconds = _target_cells(one, target).values()

@@ -104,7 +104,7 @@ def edited(**fields):
         ("result.json", lambda text: text[:40], "corrupt or not ours"),
         ("result.json", lambda text: "[]", "corrupt or not ours"),
         ("result.json", edited(accuracy=math.nan), "corrupt or not ours"),
-        ("result.json", edited(format_version=2), "later release"),
+        ("result.json", edited(format_version=3), "later release"),
         ("result.json", edited(accuracy=None), "valid accuracy"),
         ("rounds.csv", lambda text: "\n".join(text.splitlines()[:2]), "short of its 2 rounds"),
         ("rounds.csv", lambda text: text[:-40], "short of its 2 rounds"),

@@ -13,9 +13,9 @@ from sefl_lightning.report.exhibits import Exhibit, Kind
 from sefl_lightning.report.figures import style
 from sefl_lightning.report.intervals import estimate
 from sefl_lightning.report.measures import UNITS
-from sefl_lightning.report.runs import SCORES
 from sefl_lightning.report.setting import Setting
 from sefl_lightning.report.study import Study
+from sefl_lightning.storage.schema import CLASS_METRICS
 
 PANELS = ["partition.alpha", "selection.fraction", "channel.threshold"]
 COSTS = {
@@ -81,8 +81,8 @@ def _accuracy(comparison: Comparison, cost: str) -> Figure:
 
 def _scores(comparison: Comparison) -> Figure:
     series = style.styled_series(comparison)
-    figure, grid = style.panel_grid(len(SCORES), 2)
-    for axes, score in zip(grid, SCORES, strict=True):
+    figure, grid = style.panel_grid(len(CLASS_METRICS), 2)
+    for axes, score in zip(grid, CLASS_METRICS, strict=True):
         for one in series:
             _curve(axes, one.settings[0], one, "round", score)
         axes.set(xlabel="Edge rounds", ylabel=UNITS[score].title)

@@ -19,9 +19,10 @@ from sefl_lightning.report.exhibits import Exhibit, Kind
 from sefl_lightning.report.figures import style
 from sefl_lightning.report.measures import confusion_shares
 from sefl_lightning.report.replay import STATES, Replay
-from sefl_lightning.report.runs import FATES, Run
+from sefl_lightning.report.runs import Run
 from sefl_lightning.report.setting import Setting, grouped
 from sefl_lightning.report.study import Study
+from sefl_lightning.storage.schema import UPLINK_FATES
 
 FATE_LOOKS = {
     "on_time": (style.GREY, "."),
@@ -85,7 +86,7 @@ def single_run_figures(study: Study) -> list[Kind]:
 
 
 def _had_trouble(run: Run) -> bool:
-    return any(run.result["messages"][fate] for fate in FATES[1:])
+    return any(run.result["messages"][fate] for fate in UPLINK_FATES[1:])
 
 
 def _one_panel(width: float, height: float) -> tuple[Figure, Axes]:
@@ -136,13 +137,13 @@ def _confusion(run: Run, caption: str) -> Figure:
 
 def _timeline(run: Run, caption: str) -> Figure:
     messages, rounds = run.table("messages"), run.result["rounds"]
-    uploads = messages[messages["fate"].isin(FATES) & (messages["round"] <= rounds)]
+    uploads = messages[messages["fate"].isin(UPLINK_FATES) & (messages["round"] <= rounds)]
     figure, axes = _one_panel(6.4, 2.8)
     each_vehicle = run.result["settings"]["vehicles"] <= MAX_TIMELINE_VEHICLES and rounds <= 100
     legend: dict[str, Artist] = {}
     below = np.zeros(rounds)
     # Trouble lies on the axis of a stack, and on top among markers.
-    for fate in FATES if each_vehicle else FATES[::-1]:
+    for fate in UPLINK_FATES if each_vehicle else UPLINK_FATES[::-1]:
         (colour, marker), own = FATE_LOOKS[fate], uploads[uploads["fate"] == fate]
         if own.empty:
             continue
