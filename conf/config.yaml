@@ -3,9 +3,9 @@
 
 defaults:
   # Declares the keys of every option, so that one option's key never breaks a sweep over its group.
-  - optional sefl_keys: all
+  - sefl_keys
   - _self_
-  - partition: auto
+  - partition: default
   - objective: classification
   - data: gtsrb
   - encoder: resnet18
@@ -15,6 +15,7 @@ defaults:
   - topology: star
   - mobility: redrawn
   - selection: all
+  - aggregation: mean
   - codec: none
   - logger: wandb
   - callbacks: null

@@ -123,7 +123,7 @@ def refusal(train):
 
 @pytest.fixture
 def own(tmp_path):
-    """Writes a user's module, and a YAML called `own` in each group. Gives the arguments for them."""
+    """Writes a user's module, and a YAML called `own` in each group. Gives their arguments."""
 
     def call(source="", module="mine", **groups):
         folder = tmp_path / "own"

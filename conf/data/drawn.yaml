@@ -1,13 +1,8 @@
-# @package _global_
-defaults:
-  - override /partition: exclusive
-
-data:
-  _target_: sefl_lightning.data.drawn.DrawnSigns
-  split: official # official, random or track
-  val_fraction: 0.2
-  val_split: auto # sample or track; auto is track if validation steers the run
-  seed: 0 # for the split and for the one augmented view of frozen methods
-  rotation: 0 # degrees either way
-  brightness: 0 # a fraction either way
-  flip: false
+_target_: sefl_lightning.data.drawn.DrawnSigns
+split: official # official, random or track
+val_fraction: 0.2
+val_split: auto # sample or track; auto is track if validation steers the run
+seed: 0 # for the split and for the one augmented view of frozen methods
+rotation: 0 # degrees either way
+brightness: 0 # a fraction either way
+flip: false

@@ -11,6 +11,7 @@ from sefl_lightning.core.secret import SecretNoise
 from sefl_lightning.data.adapter import DataModuleAdapter
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.federated import FederatedData
+from sefl_lightning.federation.aggregation import Aggregation
 from sefl_lightning.federation.inputs import Pixels, Samples
 from sefl_lightning.models.encoder import Encoder, Preprocessing
 from sefl_lightning.objectives.objective import Objective
@@ -28,6 +29,8 @@ class Task:
     chosen_encoder: Encoder | None
     make_model: Callable[[], nn.Module]
     """Builds the whole network that the `model` group names."""
+    make_aggregation: Callable[[], Aggregation]
+    """Call it in a constructor. A run refuses a chosen rule that its method would not use."""
     preprocessing: Preprocessing | None
     """Of our own data sets' images. None for a user's data."""
     optimizer: Optimizer

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -123,19 +123,24 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
     holders = sum(len(rows) > 0 for rows in holdings)
     if empty := len(holdings) - holders:
         log.info(f"{empty} of {len(holdings)} vehicles have no training data, and sit out")
-    task = build_task(config, data, holders, device, run)
+    aggregation = cache(lambda: build(config["aggregation"]))
+    task = build_task(config, data, holders, device, run, aggregation)
     method = build(config["method"], task=task)
     require(
         isinstance(method, FederatedMethod),
         f"method={config['method']['name']} is no FederatedMethod. To train a network of your own, "
         "name it with model and use method=fedavg.",
     )
+    require(
+        aggregation.cache_info().misses or config["aggregation"]["name"] == "mean",
+        f"method={config['method']['name']} aggregates no models. Leave aggregation out.",
+    )
     _lay_out(method.to(device))
     selection, codec = build(config["selection"]), build(config["codec"])
     state = ComponentState(
         {"method": method, "selection": selection, "codec": codec, "objective": task.objective}
         | {name: getattr(network, name) for name in ("mobility", "topology", "channel")}
-        | {"optimizer": task.optimizer}
+        | {"optimizer": task.optimizer, "aggregation": aggregation()}
     )
     policy = StragglerPolicy(config["policy"], config["max_staleness"], config["staleness_decay"])
     return Simulation(

@@ -14,7 +14,7 @@ Config = dict[str, Any]
 # Those that need no PyTorch come first, so that a mistake in them is found at once.
 COMPONENTS = (
     *("channel", "mobility", "topology", "partition", "selection"),
-    *("method", "encoder", "model", "objective", "data", "optimizer", "codec"),
+    *("method", "encoder", "model", "objective", "data", "optimizer", "aggregation", "codec"),
 )
 LIGHTNING_GROUPS = ("callbacks", "logger")
 
@@ -47,7 +47,7 @@ def declare_keys(user_folders: Sequence[Path]) -> None:
         options = [*built_in(group).values(), *options_in(user_folders, group).values()]
         keys = {key: MISSING for option in options for key in option if key != "_target_"}
         declared[group] = keys | {"name": f"${{hydra:runtime.choices.{group}}}"}
-    ConfigStore.instance().store("all", declared, group="sefl_keys", package="_global_")
+    ConfigStore.instance().store("sefl_keys", declared)
 
 
 def named_targets(folders: Sequence[Path]) -> set[str]:

@@ -87,7 +87,9 @@ class Settler:
         if "_target_" in config["logger"]:
             config["logger"] = self._retargeted("logger", config["logger"])
         self._settle_own_model(config)
-        if "data._target_" in self.typed and "partition" not in self.typed and self.choices:
+        ours = is_built_in(config["data"].get("_target_", ""))
+        chosen = self.choices.get("partition") != "default" or "partition._target_" in self.typed
+        if not (ours or chosen):
             config["partition"] |= built_in("partition")["auto"] | {"name": "auto"}
         for group in COMPONENTS:
             if config[group] != NO_ENCODER:
@@ -109,7 +111,7 @@ class Settler:
         if not option or target == option.get("_target_"):
             return component | {"_target_": target}
         label = {"name": target.rpartition(".")[2]}
-        inherited = option | {"name": self.choices[group]}
+        inherited = {"name": self.choices[group]} | option
         return label | {
             key: value
             for key, value in component.items()

@@ -1,5 +1,6 @@
 """Builds what a method is given: the objective, the networks and the optimiser."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from sefl_lightning.core.secret import SecretNoise
 from sefl_lightning.data.adapter import DataModuleAdapter
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.federated import FederatedData
+from sefl_lightning.federation.aggregation import Aggregation
 from sefl_lightning.federation.task import Task
 from sefl_lightning.models.encoder import Encoder, ImageSettings, Preprocessing, as_layers
 from sefl_lightning.objectives.objective import Objective
@@ -42,7 +44,12 @@ SHARED_KEYS = (
 
 
 def build_task(
-    config: Config, data: FederatedData, holders: int, device: torch.device, run: str
+    config: Config,
+    data: FederatedData,
+    holders: int,
+    device: torch.device,
+    run: str,
+    make_aggregation: Callable[[], Aggregation],
 ) -> Task:
     torch.manual_seed(int(keyed_rng(config["seed"], "weights").integers(2**62)))
     objective, trainer = build_objective(config["objective"]), config["trainer"]
@@ -61,6 +68,7 @@ def build_task(
         objective=objective,
         chosen_encoder=encoder,
         make_model=make_model,
+        make_aggregation=make_aggregation,
         preprocessing=encoder.pixels if encoder else _preprocessing("model", config["model"], data),
         optimizer=_optimizer(config["optimizer"]),
         clipping=Clipping(limit, trainer.get("gradient_clip_algorithm") or "norm")

@@ -76,6 +76,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "objective.name": "classification",
         "objective._target_": "sefl:Classification",
         "objective.classes": None,
+        "aggregation.name": "mean",
+        "aggregation._target_": "sefl:Mean",
         "model.name": "encoder",
         "model._target_": "sefl:with_head",
         "data.val_split": "sample",

@@ -13,7 +13,8 @@ RULE = """
 
         def __init__(self):
             super().__init__(1)
-            self.turns, self.rng, self.notes = 0, np.random.default_rng(1), collections.defaultdict(list)
+            self.turns, self.rng = 0, np.random.default_rng(1)
+            self.notes = collections.defaultdict(list)
             self.recent, self.pick = collections.deque(maxlen=2), lambda turn: turn % 5
             self.shared.clear()
             random.seed(0), np.random.seed(0)

@@ -32,7 +32,7 @@ DATA = """
                 "line": lambda: (X[i].double().numpy(), float(LINE[i])),
                 "noting": lambda: (X[i] + np.random.normal() / 9 + torch.randn(4) / 9, LINE[i]),
                 "side": lambda: (X[i], int(SIDE[i]), f"car {i % 3 + 9}"),
-                "dicts": lambda: ({"left": X[i, :2], "right": X[i, 2:]}, {"y": LINE[i], "c": SIDE[i]}),
+                "dicts": lambda: (dict(left=X[i, :2], right=X[i, 2:]), dict(y=LINE[i], c=SIDE[i])),
                 "ragged": lambda: (X[i : i + 1 + i % 40], LINE[i]),
                 "gap": lambda: (X[i] / (i != 7), LINE[i]),
                 "indexed": lambda: (X[i], SIDE[i], i),
@@ -42,7 +42,8 @@ DATA = """
 
     def padded(samples):
         rows, targets = zip(*samples)
-        return (pad_sequence(rows, True), torch.tensor([len(r) for r in rows])), torch.stack(targets)
+        lengths = torch.tensor([len(own) for own in rows])
+        return (pad_sequence(rows, True), lengths), torch.stack(targets)
 
     class Module(lightning.LightningDataModule):
         def __init__(self, kind, pads=False, seed=42):

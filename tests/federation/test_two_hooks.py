@@ -37,3 +37,16 @@ def test_an_introduction_without_a_send_is_charged(own, train):
         greeting[key] - silent[key] for key in ("uplink_bytes", "downlink_bytes", "compute_seconds")
     ]
     assert extra == pytest.approx([5 * 4000, 5 * 40, 1])
+
+
+def test_an_aggregation_rule_serves_any_method_that_averages(own, train, refusal):
+    source = """
+        class Largest:
+            def __call__(self, models, shares):
+                return {name: torch.full_like(own, max(shares)) for name, own in models[0].items()}
+    """
+    settings = (*own(source, aggregation="mine.Largest"), "partition=iid", "rounds=1")
+    run = train(*settings, "method=tfl", "channel=ideal")
+    most = max(int(row["train_samples"]) for row in run.table("vehicles"))
+    assert (run.weights["head.0.bias"] == most).all()
+    assert "aggregates no models" in refusal(*settings, "method=sefl")

@@ -13,16 +13,17 @@ from sefl_lightning.models.encoder import ImageSettings
 MODELS = """
     class Twice(nn.Sequential):
         def __init__(self):
-            shared = nn.Linear(16, 16)
-            super().__init__(nn.Flatten(), nn.Linear(192, 16), shared, nn.Tanh(), shared, nn.Linear(16, 12))
+            shared, head = nn.Linear(16, 16), nn.Linear(16, 12)
+            super().__init__(nn.Flatten(), nn.Linear(192, 16), shared, nn.Tanh(), shared, head)
 
     def tied():
-        model = nn.Sequential(nn.Flatten(), nn.Linear(192, 12), nn.Linear(12, 12), nn.Linear(12, 12))
+        model = nn.Sequential(nn.Flatten(), *(nn.Linear(n, 12) for n in (192, 12, 12)))
         model[3].weight = model[2].weight
         return model
 
     def volume():
-        return nn.Sequential(nn.Unflatten(1, (1, 3)), nn.Conv3d(1, 2, 3), nn.Flatten(), nn.Linear(72, 12))
+        layers = nn.Unflatten(1, (1, 3)), nn.Conv3d(1, 2, 3)
+        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(72, 12))
 
     def along_rows():
         return nn.Sequential(nn.Linear(8, 4), nn.Flatten(), nn.Linear(96, 12))
@@ -42,7 +43,8 @@ MODELS = """
     class Masked(nn.Module):
         def __init__(self):
             super().__init__()
-            self.attention, self.head = nn.MultiheadAttention(24, 2, batch_first=True), nn.Linear(24, 12)
+            self.attention = nn.MultiheadAttention(24, 2, batch_first=True)
+            self.head = nn.Linear(24, 12)
             self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(8))
 
         def forward(self, images):
