@@ -1,8 +1,9 @@
 import csv
 import io
 import json
-import sys
+import zipfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -28,17 +29,6 @@ def signs(tmp_path_factory):
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{row}.png")
     return root
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def call(module, *arguments):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["sefl", *map(str, arguments)])
-        module.main()
-        return capsys.readouterr().out
-
-    return call
 
 
 def confusion(run):
@@ -107,3 +97,40 @@ def test_bad_input_prints_no_rows(train, command, signs, tmp_path, capsys):
         with pytest.raises(SystemExit, match=cause):
             command(predict, *arguments)
         assert not capsys.readouterr().out
+
+
+def test_ten_bit_images_are_read_as_the_run_read_them(train, table, signs, tmp_path):
+    for file in signs.glob("*/*/*[05].png"):
+        deep = tmp_path / "deep" / file.relative_to(signs)
+        deep.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(Image.open(file).convert("L")).astype(np.uint16) * 4).save(deep)
+    run = train("data=folder", "data.root=deep", "inference_precision=fp32")
+    files = sorted(tmp_path.glob("deep/test/*/*.png"))
+    confidences = [
+        sorted(float(row["confidence"]) for row in table(run.folder, *inputs))
+        for inputs in (files, ["--data"])
+    ]
+    assert confidences[0] == pytest.approx(confidences[1], abs=2e-6)
+    Image.fromarray(np.full((32, 32), 4000, np.uint16)).save("bright.png")
+    with pytest.raises(SystemExit, match="bit_depth=10"):
+        table(run.folder, "bright.png")
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [("0.1.0", ""), ("0.2.0", "sefl_adaptive/"), ("0.2.0", "fedavg/"), ("0.2.0", "fed3r/")],
+)
+def test_a_released_model_predicts_and_exports(command, table, tmp_path, release, name):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "run" / f"release-{release}.zip") as stored:
+        stored.extractall(tmp_path, [own for own in stored.namelist() if own.startswith(name)])
+    run, data = tmp_path / name / "finished", DrawnSigns(tmp_path)
+    labels = [data.corpus.classes.index(row["label"]) for row in table(run, "--data")]
+    accuracy = json.loads((run / "result.json").read_text())["accuracy"]
+    assert np.mean(labels == data.corpus.labels[data.split.test]) == pytest.approx(accuracy)
+
+    command(export, run)
+    session = onnxruntime.InferenceSession(run / "model.onnx", providers=["CPUExecutionProvider"])
+    batch, size, *_ = session.get_inputs()[0].shape
+    pixels = data.corpus.images.batch(data.split.test, size)
+    assert batch == "images"
+    assert session.run(["probabilities"], {"pixels": pixels})[0].argmax(axis=1).tolist() == labels

@@ -4,10 +4,10 @@ import torch
 from PIL import Image
 from torch import nn
 
-from sefl_lightning.cli.export import export
-from sefl_lightning.cli.predict import predict
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.data.drawn import DrawnSigns
+from sefl_lightning.deploy.exporting import export
+from sefl_lightning.deploy.predicting import predict
 from sefl_lightning.models.encoder import Encoder
 from sefl_lightning.models.small import cnn
 from sefl_lightning.training.inference import FrozenEncoder
@@ -73,7 +73,8 @@ def test_a_run_predicts_in_int8_and_is_not_exported_as_fp32(train, signs, tmp_pa
     files = [tmp_path / f"{row}.png" for row in rows]
     for file, pixels in zip(files, signs.corpus.images.batch(rows, 32), strict=True):
         Image.fromarray(pixels).save(file)
-    labels = [signs.corpus.classes.index(label) for _, label, _ in predict(run.folder, files)]
+    _, *predicted = predict(run.folder, files)
+    labels = [signs.corpus.classes.index(label) for _, label, _ in predicted]
     assert np.mean(labels == signs.corpus.labels[rows]) == run.result["accuracy"]
     with pytest.raises(InputError, match="trained on int8"):
         export(run.folder, tmp_path / "model.onnx")

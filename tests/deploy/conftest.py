@@ -1,0 +1,24 @@
+import csv
+import io
+import sys
+
+import pytest
+
+from sefl_lightning.cli import predict
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def call(module, *arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["sefl", *map(str, arguments)])
+        module.main()
+        return capsys.readouterr().out
+
+    return call
+
+
+@pytest.fixture
+def table(command):
+    """The rows that sefl-predict prints."""
+    return lambda *arguments: list(csv.DictReader(io.StringIO(command(predict, *arguments))))

@@ -1,0 +1,2 @@
+_target_: parts.points
+classes: false

@@ -1,0 +1,2 @@
+_target_: parts.Unlabelled
+width: 6

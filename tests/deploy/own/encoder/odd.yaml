@@ -1,0 +1,2 @@
+_target_: parts.Odd
+outputs: 8

@@ -1,0 +1,3 @@
+_target_: parts.Branching
+in_features: 6
+out_features: 2
