@@ -1,5 +1,6 @@
 import csv
 import io
+import logging
 import sys
 
 import pytest
@@ -8,8 +9,10 @@ from sefl_lightning.cli import predict
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
+def command(monkeypatch, capsys, caplog):
     def call(module, *arguments):
+        # A run in this process has left Hydra's handler behind, which prints to standard output.
+        monkeypatch.setattr(logging.getLogger(), "handlers", [caplog.handler])
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["sefl", *map(str, arguments)])
         module.main()

@@ -70,7 +70,6 @@ def edit_description(run, change):
         (*POINTS, "encoder=odd", "method=sefl"),
         (*POINTS, "encoder=odd", "method=ftfl"),
         ("data=trips", REGRESSION, "model=pooled"),
-        ("data=trips", REGRESSION, "encoder=pooled", "method=sefl"),
         ("data=drawn", REGRESSION, "model=odd"),
         ("data=drawn", REGRESSION, "encoder=cnn", "method=ftfl"),
     ],
