@@ -16,6 +16,7 @@ from sefl_lightning.core.structure import as_float32, map_tensors
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.objectives.scores import Tally, headline_of
 from sefl_lightning.training import process_group
+from sefl_lightning.training.inputs import targets_of
 from sefl_lightning.training.replicas import each_samples
 
 # Small enough that a batch stays in the processor's cache.
@@ -39,8 +40,8 @@ class Scoreboard(Callback):
         """The round that `scores` are from."""
         count = len(method.task.data.corpus.labels)
         self.losses = np.full(count, np.nan)
-        self.predictions = np.full(count, -1)
-        """Each row's class, if the objective has classes."""
+        self.labels, self.predictions = np.full((2, count), -1)
+        """If the objective has classes. A collate_fn may have reordered each batch."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning would keep last round's value of whatever this round does not log.
@@ -76,7 +77,7 @@ class Scoreboard(Callback):
         if not len(rows):
             return {}
         method, tally = self._method, Tally(self._objective)
-        size = max(1, min(BATCH_ROWS, BATCH_VALUES // max(method.inputs.largest, 1)))
+        size = scoring_batch_size(method.inputs.largest)
         for turn in in_batches(rows, size * BATCHES_A_TURN * process_group.size()):
             method.inputs.warm_up(turn)
             batches = in_batches(turn, size)
@@ -87,7 +88,7 @@ class Scoreboard(Callback):
                 tally.add(predictions, targets, losses)
                 self.losses[own] = np.nan if losses is None else losses.numpy()
                 if self._objective.classes:
-                    self.predictions[own] = _classes(predictions)
+                    self.labels[own], self.predictions[own] = map(_classes, (targets, predictions))
         return tally.scores()
 
     def _outputs(self, batches: Sequence[np.ndarray]) -> list[Any]:
@@ -96,18 +97,20 @@ class Scoreboard(Callback):
         for rows, _ in method.inputs.read_ahead(map(Rows, batches)):
             with method.trainer.precision_plugin.forward_context():
                 outputs = as_float32(method.scores(rows))
-            if known is None:
-                targets = method.inputs.targets(rows)
-            else:
-                targets = torch.from_numpy(known[rows]).to(method.task.device)
+            targets = targets_of(method.inputs, known, rows, None, method.task.device)
             losses = each_samples(objective.loss(outputs, targets), len(rows))
             found.append(map_tensors(Tensor.cpu, [objective.predict(outputs), targets, losses]))
         return found
 
 
-def _classes(predictions: Tensor) -> np.ndarray:
+def scoring_batch_size(values: int) -> int:
+    """For inputs of so many values."""
+    return max(1, min(BATCH_ROWS, BATCH_VALUES // max(values, 1)))
+
+
+def _classes(values: Tensor) -> np.ndarray:
     """An objective may predict probabilities, for metrics that need them."""
-    return (predictions.argmax(dim=1) if predictions.dim() > 1 else predictions).numpy()
+    return (values.argmax(dim=1) if values.numel() > len(values) else values.flatten()).numpy()
 
 
 def _can_join(found: list[list[Any]]) -> bool:

@@ -23,7 +23,7 @@ from sefl_lightning.core.structure import map_tensors
 from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.data.samples import Batch, Part
 from sefl_lightning.data.splits import Corpus
-from sefl_lightning.data.survey import Survey, joined, steady_sides, survey
+from sefl_lightning.data.survey import Survey, joined, keeps_order, steady_sides, survey
 from sefl_lightning.data.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -75,9 +75,14 @@ class DataModuleAdapter(FederatedData):
         )
         if found.random or self._hooks or not self._steady.all():
             found.inputs = None
-            if self._hooks or not found.whole_numbers:  # A transform may move a target too.
+            moved = not all(steady_sides(part, reseeded=True)[1] for part in self.parts)
+            if self._hooks or moved:
                 found.targets = None
         return found
+
+    @cached_property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        return all(map(keeps_order, self.parts))
 
     def read(self) -> Corpus:
         found = self.survey

@@ -14,6 +14,9 @@ from sefl_lightning.data.splits import Corpus, Split, split_corpus
 class FederatedData(LightningDataModule, ABC):
     """A sample is known by its row. Lightning's loaders hold one step each: a whole round's."""
 
+    keeps_order = True
+    """Whether a batch holds its samples in the order in which they were asked for."""
+
     def __init__(
         self, cache_dir: str, split: str, val_fraction: float, val_split: str, seed: int
     ) -> None:

@@ -18,7 +18,8 @@ from sefl_lightning.core.structure import describe, leaves, map_tensors
 from sefl_lightning.data.samples import Batch, Part, differing_forms, inputs_and_target, names_in
 from sefl_lightning.data.workers import Workers
 
-KEPT_BYTES, CHUNK_BYTES, CHUNK_ROWS, ROWS_READ_TWICE = 2**29, 2**24, 1024, 64
+KEPT_BYTES, CHUNK_BYTES, CHUNK_ROWS = 2**29, 2**24, 1024
+ROWS_READ_TWICE, ROWS_COLLATED = 64, 8
 
 
 @dataclass
@@ -49,9 +50,10 @@ def survey(part: Part, workers: int, share: float) -> Survey:
     with seeded(0):
         first = part.batch(part.read(positions[:1]))
     sizes = [sum(own.nbytes for own in _arrays(side)) for side in first]
+    fits = [size * len(positions) <= share * KEPT_BYTES for size in sizes]
     keeps = [
-        part.collate is None and _only_tensors(side) and size * len(positions) <= share * KEPT_BYTES
-        for side, size in zip(first, sizes, strict=True)
+        fits[0] and part.collate is None and _only_tensors(first[0]),
+        fits[1] and (isinstance(first[1], Tensor) if part.collate else _only_tensors(first[1])),
     ]
     chunks = in_batches(positions, max(1, min(CHUNK_ROWS, CHUNK_BYTES // max(sum(sizes), 1))))
     found = Workers(partial(_survey_chunk, part, keeps), workers if len(chunks) > 1 else 0)
@@ -60,14 +62,37 @@ def survey(part: Part, workers: int, share: float) -> Survey:
     return joined([_copied(own) for own in progress], f"{part.name} samples")
 
 
-def steady_sides(part: Part) -> np.ndarray:
-    """Whether inputs, and targets, come out the same each time under one seed."""
-    positions = np.unique(np.linspace(0, len(part.indices) - 1, ROWS_READ_TWICE).astype(int))
+def steady_sides(part: Part, reseeded: bool = False) -> np.ndarray:
+    """Whether inputs, and targets, come out the same each time, under one seed or under another."""
     first, second = (
-        np.vstack([_survey_chunk(part, [False] * 2, own).hashes for own in positions[:, None]])
-        for _ in range(2)
+        np.vstack(
+            [_survey_chunk(part, [False] * 2, own, shift).hashes for own in _probe(part)[:, None]]
+        )
+        for shift in (0, int(reseeded))
     )
     return np.asarray((first == second).all(axis=0))
+
+
+def keeps_order(part: Part) -> bool:
+    """A collate_fn may sort its batch by length. If the targets cannot show, it is taken to."""
+    if part.collate is None:
+        return True
+    with seeded(0):
+        samples = part.read(_probe(part)[:ROWS_COLLATED])
+        together = [_arrays(part.batch(own)[1]) for own in (samples, samples[::-1])]
+        alone = [_arrays(part.batch([own])[1]) for own in samples]
+    return all(
+        _flat(found) == b"".join(map(_flat, expected))
+        for found, expected in zip(together, (alone, alone[::-1]), strict=True)
+    )
+
+
+def _flat(arrays: list[np.ndarray]) -> bytes:
+    return b"".join(own.tobytes() for own in arrays)
+
+
+def _probe(part: Part) -> np.ndarray:
+    return np.unique(np.linspace(0, len(part.indices) - 1, ROWS_READ_TWICE).astype(int))
 
 
 def joined(surveys: list[Survey], which: str) -> Survey:
@@ -78,22 +103,22 @@ def joined(surveys: list[Survey], which: str) -> Survey:
     def arrays(name: str) -> np.ndarray:
         return np.concatenate([getattr(own, name) for own in surveys])
 
-    def kept(name: str) -> Any:
-        parts = [getattr(own, name) for own in surveys]
-        return None if any(own is None for own in parts) else tree_map(_cat, *parts)
-
     return Survey(
         *(arrays("hashes"), arrays("sizes"), arrays("levels"), arrays("names")),
         whole_numbers=all(own.whole_numbers for own in surveys),
         form=forms[0] if len(forms) == 1 else None,
         random=any(own.random for own in surveys),
-        inputs=kept("inputs"),
-        targets=kept("targets"),
+        inputs=_stacked([own.inputs for own in surveys]),
+        targets=_stacked([own.targets for own in surveys]),
     )
 
 
-def _cat(*tensors: Tensor) -> Tensor:
-    return torch.cat(tensors) if len(tensors) > 1 else tensors[0]
+def _stacked(batches: list[Any]) -> Any:
+    """End to end, or None if one is missing or their shapes differ."""
+    if any(own is None for own in batches):
+        return None
+    shapes = {tuple(own.shape[1:] for own in leaves(batch)) for batch in batches}
+    return tree_map(lambda *own: torch.cat(own), *batches) if len(shapes) == 1 else None
 
 
 def _copied(found: Survey) -> Survey:
@@ -101,8 +126,8 @@ def _copied(found: Survey) -> Survey:
     return found
 
 
-def _survey_chunk(part: Part, keeps: list[bool], positions: np.ndarray) -> Survey:
-    with seeded(int(positions[0])):
+def _survey_chunk(part: Part, keeps: list[bool], positions: np.ndarray, shift: int = 0) -> Survey:
+    with seeded(int(positions[0]) + shift):
         before, samples = global_state(), part.read(positions)
         inputs_and_target(samples[0])
         groups = [samples] if part.collate is None else [[sample] for sample in samples]
@@ -123,7 +148,7 @@ def _survey_chunk(part: Part, keeps: list[bool], positions: np.ndarray) -> Surve
         form=None if part.collate else describe(_first(batches[0])),
         random=random,
         inputs=batches[0][0] if keeps[0] else None,
-        targets=target if keeps[1] else None,
+        targets=_stacked([own for _, own in batches]) if keeps[1] else None,
     )
 
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from sefl_lightning.core.errors import InputError, first_line, require
 from sefl_lightning.core.global_randomness import seeded
-from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.core.structure import as_float32
 from sefl_lightning.data.decoding import FULL_DEPTH
 from sefl_lightning.deploy.forms import blank
@@ -34,7 +33,7 @@ from sefl_lightning.run.saved_model import (
     OBJECTIVE_PREFIX,
     image_forms,
 )
-from sefl_lightning.run.task_setup import build_network_part, build_objective
+from sefl_lightning.run.task_setup import build_network_part, build_objective, weights_seed
 from sefl_lightning.storage.snapshot import Snapshots, Unsaved
 
 
@@ -144,7 +143,7 @@ def _rebuilt(stored: Config, path: Path, trust: Trust | None) -> SavedModel:
     parts = (trust or Trust()).admitted(parts, stored["code"])
     is_ours, tensors = all(map(is_built_in, targets_in(parts))), read_weights(path)
     # As in the run, so that random tensors outside the state_dict come out as they did there.
-    with seeded(int(keyed_rng(stored["seed"], "weights").integers(2**62))):
+    with seeded(weights_seed(stored["seed"])):
         try:
             objective = build_objective(parts["objective"])
             targets = blank(stored["targets"], stored["target_sizes"][0])

@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from omegaconf import OmegaConf
 from torch.utils.data import DataLoader
 
-from sefl_lightning.callbacks.scoring import BATCH_ROWS, BATCH_VALUES
+from sefl_lightning.callbacks.scoring import BATCH_ROWS, scoring_batch_size
 from sefl_lightning.core.batching import in_batches
 from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.core.global_randomness import seeded
@@ -84,8 +84,8 @@ class RunData:
             yield Batch("image", pixels.expand(-1, -1, -1, channels).contiguous(), rows.tolist())
 
     def _own_test_batches(self, data: DataModuleAdapter, size: int | None) -> Iterator[Batch]:
-        scored = max(1, min(BATCH_ROWS, BATCH_VALUES // max(int(data.survey.sizes.max()), 1)))
-        if self._model.frozen and not data.in_memory:
+        scored = scoring_batch_size(int(data.survey.sizes.max()))
+        if not data.keeps_order or (self._model.frozen and not data.in_memory):
             scored = 1
         batches, parts = in_batches(data.split.test, size or scored), data.parts
         loaders = np.repeat([own.name for own in parts], [len(own.indices) for own in parts])

@@ -1,7 +1,6 @@
 """What training costs a vehicle. Simulated time and energy come from here, never from a clock."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from sefl_lightning.federation.task import Task
 from sefl_lightning.models.flops import count_flops
 from sefl_lightning.models.profile import TRAINING_PASSES, Profile, profile, profile_run
 from sefl_lightning.models.weights import Weights
-from sefl_lightning.training.inputs import Inputs
+from sefl_lightning.training.inputs import Inputs, targets_of
 from sefl_lightning.training.replicas import Penalty, trainable
 
 SIZES_MEASURED = 16
@@ -60,14 +59,11 @@ class TrainingCosts:
 
     def _measure(self, row: int) -> Profile:
         rows = np.array([row, row])  # Batch norm cannot train on one sample.
-        batch: Any
-        if isinstance(self._inputs, Samples):
-            batch = map_tensors(torch.Tensor.cpu, (self._inputs(rows), self._inputs.targets(rows)))
-        else:
-            targets = self._task.data.targets
-            assert targets is not None
-            batch = torch.zeros(2, *self._inputs.shape), torch.from_numpy(targets[rows])
+        own = self._inputs
+        inputs = own(rows) if isinstance(own, Samples) else torch.zeros(2, *own.shape)
+        targets = targets_of(own, self._task.data.targets, rows, None, self._task.device)
+        batch = map_tensors(torch.Tensor.cpu, (inputs, targets))
         with seeded(0):
             return profile_run(
-                self._model, lambda own: self._task.objective.forward(own.train(), *batch), 2
+                self._model, lambda model: self._task.objective.forward(model.train(), *batch), 2
             )

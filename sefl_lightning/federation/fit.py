@@ -13,7 +13,7 @@ from sefl_lightning.core.structure import as_float32, describe, map_tensors
 from sefl_lightning.federation.task import Task
 from sefl_lightning.models.weights import copy_of
 from sefl_lightning.objectives.scores import Tally
-from sefl_lightning.training.inputs import Inputs
+from sefl_lightning.training.inputs import Inputs, targets_of
 from sefl_lightning.training.layout import bears_channels_last
 from sefl_lightning.training.replicas import each_samples
 
@@ -33,11 +33,9 @@ MISFITS = (
 def fitted_model(task: Task, inputs: Inputs) -> nn.Module:
     """The run's model, once it has shown that it can train and be scored."""
     model, objective = task.make_model().to(task.device), task.objective
-    rows, known = task.data.split.train[:TRIAL_ROWS], task.data.targets
-    targets = inputs.targets(rows) if known is None else torch.from_numpy(known[rows])
-    batch = inputs(rows)
+    rows = task.data.split.train[:TRIAL_ROWS]
+    batch, targets = inputs(rows), targets_of(inputs, task.data.targets, rows, None, task.device)
     plain = batch.contiguous() if isinstance(batch, Tensor) else batch
-    targets = map_tensors(lambda own: own.to(task.device), targets)
     if any(map(is_lazy, model.parameters())):
         with torch.no_grad():
             _outputs(task, model.eval(), plain, None)

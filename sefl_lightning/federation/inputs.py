@@ -68,6 +68,7 @@ class Samples(Inputs):
         kept = data.survey.inputs
         plain = data.in_memory and isinstance(kept, Tensor) and kept.is_floating_point()
         self.shape = tuple(kept.shape[1:]) if plain else ()
+        self.brings_targets = not data.in_memory or data.targets is None
         self._last: tuple[np.ndarray | None, Batch] = (None, (None, None))
 
     @cached_property

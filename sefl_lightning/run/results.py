@@ -86,7 +86,9 @@ def write_tables(
         },
     }
     if orchestrator.method.task.objective.classes:
-        tables["confusion"] = _counts(label=labels[test], predicted=scoreboard.predictions[test])
+        tables["confusion"] = _counts(
+            label=scoreboard.labels[test], predicted=scoreboard.predictions[test]
+        )
     if network.topology.has_backhaul or len(network.mobility.roads):
         tables["roads"] = dict(zip(("x1", "y1", "x2", "y2"), network.mobility.roads.T, strict=True))
         tables["positions"] = positions.table()
@@ -121,9 +123,13 @@ def _vehicles(orchestrator: Orchestrator, scoreboard: Scoreboard, owners: np.nda
 
     def means(values: np.ndarray) -> np.ndarray:
         own = np.bincount(owners[val], values[val], hardware.vehicles) / held.clip(1)
-        return np.where((held > 0) & np.isfinite(own), own.astype(object), np.array(None))
+        return np.where(
+            (held > 0) & np.isfinite(own) & task.data.keeps_order,
+            own.astype(object),
+            np.array(None),
+        )
 
-    right = scoreboard.predictions == task.data.corpus.labels
+    right = scoreboard.predictions == scoreboard.labels
     return {
         "vehicle": np.arange(hardware.vehicles),
         "train_samples": np.array([len(rows) for rows in orchestrator.holdings]),

@@ -51,7 +51,7 @@ def build_task(
     run: str,
     make_aggregation: Callable[[], Aggregation],
 ) -> Task:
-    torch.manual_seed(int(keyed_rng(config["seed"], "weights").integers(2**62)))
+    torch.manual_seed(weights_seed(config["seed"]))
     objective, trainer = build_objective(config["objective"]), config["trainer"]
     objective.setup(data.example_targets(), data.corpus.classes)
     needs = network_needs(data, objective)
@@ -82,6 +82,10 @@ def build_task(
         **{key: config[key] for key in SHARED_KEYS},
     )
     return task
+
+
+def weights_seed(seed: int) -> int:
+    return int(keyed_rng(seed, "weights").integers(2**62))
 
 
 def build_objective(component: Config) -> Objective:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import torch
 
 from sefl_lightning.models.profile import FLOAT_BYTES
 
@@ -27,6 +28,8 @@ class Inputs(ABC):
     shape: tuple[int, ...]
     """Of one float32 input. Empty unless any rows come as one such tensor, straight from memory."""
     target_bytes = LABEL_BYTES
+    brings_targets = False
+    """Whether a batch's targets must come from `targets`, as a transform may move both."""
     channels_last = True
     """Whether images may come with their channels last in memory, which is faster."""
 
@@ -34,7 +37,6 @@ class Inputs(ABC):
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Any: ...
 
     def targets(self, rows: np.ndarray, views: np.ndarray | None = None) -> Any:
-        """Only for data whose targets are not in one array."""
         raise NotImplementedError
 
     @property
@@ -60,3 +62,16 @@ class Inputs(ABC):
     def read_ahead(self, requests: Iterable[Request]) -> Iterable[Request]:
         """Gives them back in turn, each once it can be answered without a wait."""
         return requests
+
+
+def targets_of(
+    inputs: Inputs,
+    known: np.ndarray | None,
+    rows: np.ndarray,
+    views: np.ndarray | None,
+    device: torch.device,
+) -> Any:
+    """Those that go with `inputs(rows, views)`. `known` holds every row's."""
+    if inputs.brings_targets or known is None:
+        return inputs.targets(rows, views)
+    return torch.from_numpy(known[rows]).to(device)

@@ -18,7 +18,7 @@ from sefl_lightning.training import process_group
 from sefl_lightning.training.batches import CohortBatch, Job, cohort_batches, step_count
 from sefl_lightning.training.clipping import Clipping
 from sefl_lightning.training.devices import single_threaded_workers
-from sefl_lightning.training.inputs import Inputs
+from sefl_lightning.training.inputs import Inputs, targets_of
 from sefl_lightning.training.optimizer import Optimizer
 from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single
 from sefl_lightning.training.small_products import one_blas_thread
@@ -47,7 +47,7 @@ class LocalTrainer:
     """Only its layers are used: weights come from the jobs."""
     inputs: Inputs
     labels: np.ndarray | None
-    """Every row's target. With None, `inputs` has them."""
+    """Every row's target, unless `inputs` brings them."""
     optimizer: Optimizer
     lr: float
     batch_size: int
@@ -96,7 +96,7 @@ class LocalTrainer:
         """Whether vehicles train side by side."""
         apart = self.loss is not None or self.objective.keeps_samples_apart
         plain = self.objective.runs_model_plainly and self.optimizer.is_elementwise
-        in_arrays = self.labels is not None and bool(self.inputs.shape)
+        in_arrays = not self.inputs.brings_targets and bool(self.inputs.shape)
         return apart and plain and in_arrays and can_stack(self.model, len(self.inputs.shape))
 
     @cached_property
@@ -168,16 +168,12 @@ class LocalTrainer:
         for done, batch in enumerate(self.inputs.read_ahead(self._batches(jobs, epochs))):
             replicas.keep(len(batch.sizes))
             inputs, pace = self.inputs(batch.rows, batch.views), self.pace((done + 0.5) / steps[0])
-            closure = partial(backward, batch, inputs, self._targets(batch))
+            targets = targets_of(self.inputs, self.labels, batch.rows, batch.views, self._device)
+            closure = partial(backward, batch, inputs, targets)
             step(list(replicas.parameters.values()), pace, closure)
         means = (loss_sums.cpu().numpy() / passes).tolist()
         columns = (replicas.weights(), means, steps, passes.tolist(), flops.tolist())
         return [Trained(*own) for own in zip(*columns, strict=True)]
-
-    def _targets(self, batch: CohortBatch) -> Any:
-        if self.labels is None:
-            return self.inputs.targets(batch.rows, batch.views)
-        return torch.from_numpy(self.labels[batch.rows]).to(self._device)
 
 
 @contextmanager

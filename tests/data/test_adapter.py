@@ -12,7 +12,7 @@ from sefl_lightning.data import survey
 DATA = """
     import os
     from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
-    from torch.utils.data import SubsetRandomSampler
+    from torch.utils.data import SubsetRandomSampler, default_collate
 
     X = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
     LINE, SIDE = X @ torch.tensor([1.0, -2, 0, 3]), (X[:, 0] > 0).long()
@@ -34,6 +34,7 @@ DATA = """
                 "side": lambda: (X[i], int(SIDE[i]), f"car {i % 3 + 9}"),
                 "dicts": lambda: (dict(left=X[i, :2], right=X[i, 2:]), dict(y=LINE[i], c=SIDE[i])),
                 "ragged": lambda: (X[i : i + 1 + i % 40], LINE[i]),
+                "mirrored": lambda: (X[i], SIDE[i]) if torch.randn(1) < 0 else (-X[i], 1 - SIDE[i]),
                 "gap": lambda: (X[i] / (i != 7), LINE[i]),
                 "indexed": lambda: (X[i], SIDE[i], i),
                 "three": lambda: (X[i], SIDE[i], X[i]),
@@ -62,6 +63,11 @@ DATA = """
 
         def test_dataloader(self):
             return DataLoader(self.sets[2], collate_fn=self.collate)
+
+    class Sorting(Module):
+        def __init__(self, kind):
+            super().__init__(kind)
+            self.collate = lambda own: default_collate(sorted(own, key=lambda one: one[0][1]))
 
     class Sampled(lightning.LightningDataModule):
         def train_dataloader(self):
@@ -190,6 +196,24 @@ def test_samplers_are_kept_and_validation_is_never_the_test_set(made, train):
     run = train(*made("", module="Sampled"), *LINE)
     assert (run.result["train_samples"], run.result["test_samples"]) == (120, 50)
     assert sum(int(row["val_samples"]) for row in run.table("vehicles")) == 30
+
+
+@pytest.mark.parametrize(("kind", "module"), [("side", "Sorting"), ("mirrored", "Module")])
+def test_targets_stay_with_their_inputs_under_a_sorting_collate_or_a_flip(
+    made, train, kind, module
+):
+    run = train(*made(kind, module=module), *LEARN)
+    right = sum(
+        int(row["samples"]) for row in run.table("confusion") if row["label"] == row["predicted"]
+    )
+    assert run.result["accuracy"] == right / 30 > 0.9
+    assert any(row["val_accuracy"] for row in run.table("vehicles")) == (module == "Module")
+
+
+def test_a_frozen_encoder_takes_collated_data_but_not_targets_that_move(made, own, train, refusal):
+    frozen = (*own(encoder="torch.nn.Identity")[1:], *LEARN, "method=sefl")
+    assert train(*made("side", None, "Sorting"), *frozen).result["accuracy"] > 0.9
+    assert "no random transform" in refusal(*made("mirrored", None), *frozen)
 
 
 def test_a_batch_hook_is_applied(made, train):

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from sefl_lightning import api
+from sefl_lightning.deploy.loading import load_model
 from sefl_lightning.methods.budgeted import shipping
 from sefl_lightning.methods.sefl_adaptive import AdaptiveSeFL
-from sefl_lightning.models.model_file import load_model
 
 SMALL = (
     *("method=sefl_adaptive", "encoder.image_size=40", "rounds=10", "budget_mib=0.1"),

@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import normalize
 
-from sefl_lightning.models.model_file import load_model
+from sefl_lightning.deploy.loading import load_model
 
 SMALL = ("encoder.image_size=28", "method.channels=6", "method.dimensions=40")
 
