@@ -1,6 +1,7 @@
 """sefl-report. Nothing slow is imported until the arguments are known to be good."""
 
 import argparse
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,10 @@ from sefl_lightning.core.errors import exit_with_cause, require
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parser().parse_args(argv)
     out = arguments.out.expanduser()
-    targets = sorted(set(arguments.target or [0.8, 0.9]))
+    targets = arguments.target and sorted(set(arguments.target))
     with exit_with_cause():
-        for target in targets:
-            require(0 < target <= 1, f"--target {target:g} is no accuracy. Write 0.8 for 80%.")
+        for target in targets or ():
+            require(math.isfinite(target), f"--target {target:g} is no score. Write 0.8 for 80%.")
         require(arguments.limit >= 1, f"--limit {arguments.limit} shows nothing. Use 1 or more.")
         require(out.is_dir() or not out.exists(), f"--out {out} is a file. Name a folder.")
 
@@ -45,8 +46,9 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         nargs="+",
         action="extend",
-        metavar="ACCURACY",
-        help="test accuracies whose cost is tabled (default: 0.8 0.9)",
+        metavar="SCORE",
+        help="test scores whose cost is tabled, in the unit of the objective's headline metric "
+        "(default: 0.8 0.9 for accuracy, and none for other metrics)",
     )
     add(
         "--limit",

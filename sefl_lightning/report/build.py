@@ -18,20 +18,23 @@ from sefl_lightning.report.figures.pareto import pareto_figures
 from sefl_lightning.report.figures.single_runs import single_run_figures
 from sefl_lightning.report.figures.style import RC
 from sefl_lightning.report.figures.sweeps import sweep_figures
-from sefl_lightning.report.frames import runs_frame, summary_frame
+from sefl_lightning.report.frames import require_targets, runs_frame, summary_frame
+from sefl_lightning.report.names import key_name
 from sefl_lightning.report.runs import Found
 from sefl_lightning.report.setting import settings_of
 from sefl_lightning.report.study import Study, studies_of
 from sefl_lightning.report.tables import result_tables
+from sefl_lightning.report.versions import versions_of
 from sefl_lightning.storage.atomic import atomic_write
 
 MANIFEST = ".report-files"
 
 
 class Report:
-    def __init__(self, found: Found, targets: Sequence[float], limit: int) -> None:
+    def __init__(self, found: Found, targets: Sequence[float] | None, limit: int) -> None:
         self._found, self._limit = found, limit
         self._studies = studies_of(settings_of(found.runs))
+        require_targets(self._studies, targets)
         self.files = {
             "summary.csv": formats.as_csv(summary_frame(self._studies, targets)),
             "runs.csv": formats.as_csv(runs_frame(self._studies)),
@@ -88,13 +91,16 @@ class Report:
             lstrip_blocks=True,
         )
         page = templates.get_template("report.html").render(
-            studies=list(zip(self._studies, sections, strict=True)), found=self._found
+            studies=list(zip(self._studies, sections, strict=True)),
+            found=self._found,
+            versions=versions_of(self._found.runs),
+            key_name=key_name,
         )
         return page.encode(errors="replace")
 
 
-def kinds_of(study: Study, targets: Sequence[float]) -> list[Kind]:
-    results, *other_tables = result_tables(study, targets)
+def kinds_of(study: Study, targets: Sequence[float] | None) -> list[Kind]:
+    results, *other_tables = result_tables(study, study.headline.targets(targets))
     figures = [*pareto_figures(study), *sweep_figures(study), *curve_figures(study)]
     kinds = [results, *figures, *other_tables, *single_run_figures(study)]
     return [kind for kind in kinds if kind.exhibits]

@@ -3,18 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from sefl_lightning.report.marks import key_to_signs
 from sefl_lightning.report.names import value_order
-from sefl_lightning.report.setting import Setting, grouped
-from sefl_lightning.report.study import Study, follows
-
-# Keys that may come with an option. They go along only while the option settles them.
-COMPANIONS = {
-    "encoder.name": ("encoder._target_", "encoder.weights"),
-    "selection.name": tuple(
-        f"selection.{key}"
-        for key in ("_target_", "min_charge", "min_rows", "min_acceleration", "dwell_seconds")
-    ),
-}
+from sefl_lightning.report.setting import Setting, grouped, runs_of
+from sefl_lightning.report.study import FRACTION, Study, follows
 
 
 @dataclass
@@ -28,13 +20,13 @@ class Comparison:
     @property
     def conditions(self) -> str:
         first = self.settings[0]
-        images = f"{first.result['train_samples']:,} training images"
-        return f"{self.study.conditions(first, without=self.free)}, {images}"
+        samples = f"{first.result['train_samples']:,} training samples"
+        return f"{self.study.conditions(first, without=self.free)}, {samples}"
 
     @property
     def identity(self) -> str:
         """The same in any report that holds this comparison."""
-        return self.settings[0].key(_but(self.study.condition_keys, self.free))
+        return self.study.name + self.settings[0].key(_but(self.study.condition_keys, self.free))
 
     @property
     def seeds(self) -> str:
@@ -42,7 +34,15 @@ class Comparison:
         if most == 1:
             return "One seed, so no intervals."
         count = most if fewest == most else f"{fewest} to {most}"
-        return f"Means and 95% intervals over {count} seeds."
+        if most == 2:
+            return f"Means and ranges over {count} seeds."
+        pairs = any(len(one.runs) == 2 for one in self.settings)
+        return f"Means and 95% intervals over {count} seeds{'; the range for two' * pairs}."
+
+    @property
+    def note(self) -> str:
+        """For the foot of a figure."""
+        return f"{self.conditions}. {self.seeds}{key_to_signs(runs_of(self.settings))}"
 
     def series(self) -> list[list[Setting]]:
         """A list for each variant, whose members differ in the free keys alone."""
@@ -54,6 +54,7 @@ class Comparison:
 
     def levels(self, keys: Sequence[str]) -> list[list[Setting]]:
         """A list for each combination of these keys' values, in rising order."""
+        keys = with_code(keys)
         return sorted(
             grouped(self.settings, keys),
             key=lambda same: [value_order(same[0].values.get(key)) for key in keys],
@@ -65,9 +66,10 @@ def comparisons(
 ) -> list[Comparison]:
     """The settings that have the keys `along`, split by all other conditions. Fullest first."""
     settings = [one for one in study.settings if all(key in one.values for key in along)]
-    free = {*along, *panels}
-    for leader in free & COMPANIONS.keys():
-        free |= {key for key in COMPANIONS[leader] if follows(settings, key, [leader])}
+    free = set(with_code([*along, *panels]))
+    for leader in [key for key in free if key.endswith(".name")]:
+        leaders = with_code([leader])
+        free |= {key for key in _companions(study, leader) if follows(settings, key, leaders)}
     found = [
         Comparison(study, same, free)
         for same in grouped(settings, _but(study.condition_keys, free))
@@ -92,8 +94,22 @@ def sweeps(study: Study, along: Sequence[str], panels: Sequence[str] = ()) -> li
     return found
 
 
+def with_code(keys: Sequence[str]) -> list[str]:
+    """Each version of an option has a place of its own on an axis or among panels."""
+    return [*keys, *(f"{key[:-4]}code" for key in keys if key.endswith(".name"))]
+
+
+def _companions(study: Study, leader: str) -> list[str]:
+    """Keys that may come with an option. They go along only while the option settles them."""
+    group = leader.removesuffix("name")
+    if group == "encoder.":
+        return ["encoder._target_", "encoder.weights"]
+    apart = (FRACTION, "model.image_size")
+    return [key for key in study.keys if key.startswith(group) and key not in apart]
+
+
 def _size(comparison: Comparison) -> tuple[int, int]:
-    rounds = sum(one.result["rounds"] * len(one.runs) for one in comparison.settings)
+    rounds = sum(run.result["rounds"] for run in runs_of(comparison.settings))
     return len(comparison.settings), rounds
 
 

@@ -1,11 +1,10 @@
-"""sefl-dashboard: a Weights & Biases workspace with the report's comparisons."""
+"""A Weights & Biases workspace with the report's comparisons."""
 
-import argparse
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sefl_lightning.core.errors import InputError, exit_with_cause, require
+from sefl_lightning.storage.schema import CLASS_METRICS, UPLINK_FATES
 
 if TYPE_CHECKING:
     from wandb_workspaces.workspaces import Workspace
@@ -13,8 +12,14 @@ if TYPE_CHECKING:
 MAX_RUNS = 100
 
 
-def build_workspace(entity: str, project: str, sweep: str | None = None) -> "Workspace":
-    """Nothing is sent until it is saved."""
+def build_workspace(
+    entity: str,
+    project: str,
+    sweep: str | None = None,
+    metrics: Sequence[str] = ("accuracy",),
+    logged: Sequence[str] = (),
+) -> "Workspace":
+    """The first metric is the headline. Nothing is sent until the workspace is saved."""
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as views
 
@@ -35,31 +40,42 @@ def build_workspace(entity: str, project: str, sweep: str | None = None) -> "Wor
         x, y = panels.Config(key), panels.SummaryMetric(metric)
         return panels.ScatterPlot(title=title, x=x, y=y, log_x=log_x)
 
+    headline, *others = metrics
+    score, name = f"test_{headline}", headline[:1].upper() + headline[1:]
+    if list(metrics) == ["accuracy"]:
+        others = list(CLASS_METRICS[1:])
     sections: dict[str, list] = {
-        "Accuracy": [
-            bars("Final accuracy", "test_accuracy"),
-            scatter("Accuracy by delay threshold", "channel.threshold", "test_accuracy"),
-            scatter("Accuracy by Dirichlet alpha", "partition.alpha", "test_accuracy", True),
-            curve("Accuracy against rounds", "test_accuracy"),
-            curve("Accuracy against bytes", "test_accuracy", x="traffic_bytes"),
-            curve("Accuracy against simulated seconds", "test_accuracy", x="simulated_seconds"),
-            curve("Macro F1", "test_macro_f1"),
-            curve("Macro precision", "test_macro_precision"),
-            curve("Macro recall", "test_macro_recall"),
+        f"Test {headline}": [
+            bars(f"Final {headline}", score),
+            scatter(f"{name} by delay threshold", "channel.threshold", score),
+            scatter(f"{name} by Dirichlet alpha", "partition.alpha", score, True),
+            curve(f"{name} against rounds", score),
+            curve(f"{name} against bytes", score, x="traffic_bytes"),
+            curve(f"{name} against simulated seconds", score, x="simulated_seconds"),
+            curve(f"Validation {headline}", f"val_{headline}"),
+            *(curve(f"Test {other}", f"test_{other}") for other in others),
         ],
+        "Losses": [
+            curve("Training loss", "train_loss"),
+            curve("Validation loss", "val_loss"),
+            curve("Test loss", "test_loss"),
+        ],
+        "Logged metrics": [curve(own, own) for own in logged],
         "Cost": [
             bars("Traffic (MiB)", "traffic_mib"),
             bars("Set-up (bytes)", "setup_bytes"),
             bars("Simulated seconds a round", "seconds_a_round"),
             bars("Compute and communication (s)", "compute_seconds", "communication_seconds"),
+            bars("Waiting (s)", "waiting_seconds"),
             curve("Energy so far (J)", "energy_joules"),
         ],
         "Uploads so far": [
-            curve(fate.capitalize(), fate) for fate in ("late", "dropped", "lost", "diverged")
+            bars("Participation", "participation"),
+            *(curve(fate.capitalize(), fate) for fate in UPLINK_FATES[1:]),
         ],
         "Roadside units": [
-            curve("Accuracy against global rounds", "test_accuracy", x="global_rounds"),
-            curve("Accuracy against local steps", "test_accuracy", x="local_steps"),
+            curve(f"{name} against global rounds", score, x="global_rounds"),
+            curve(f"{name} against local steps", score, x="local_steps"),
             scatter("Seconds a round by fleet size", "vehicles", "seconds_a_round"),
             scatter("The run's energy (J) by fleet size", "vehicles", "energy_joules"),
             curve("Vehicles in range and selected", "in_range", "selected"),
@@ -72,7 +88,9 @@ def build_workspace(entity: str, project: str, sweep: str | None = None) -> "Wor
         # A view's name may hold no symbols.
         name=re.sub(r"[^\w.-]+", " ", f"sefl-lightning {sweep or ''}").strip(),
         sections=[
-            views.Section(name=name, panels=own, is_open=True) for name, own in sections.items()
+            views.Section(name=title, panels=own, is_open=True)
+            for title, own in sections.items()
+            if own
         ],
         settings=views.WorkspaceSettings(x_axis="round", max_runs=MAX_RUNS),
         runset_settings=views.RunsetSettings(
@@ -81,34 +99,3 @@ def build_workspace(entity: str, project: str, sweep: str | None = None) -> "Wor
             filters=f"Metric('Group') == {sweep!r}" if sweep else "",
         ),
     )
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="sefl-dashboard", description="Create a Weights & Biases workspace for your runs."
-    )
-    parser.add_argument("--project", default="sefl-lightning", help="default: sefl-lightning")
-    parser.add_argument("--entity", help="a user or team (default: your key's own)")
-    parser.add_argument("--sweep", help="show only the sweep whose folder has this name")
-    arguments = parser.parse_args(argv)
-    with exit_with_cause():
-        print(_create(arguments.entity, arguments.project, arguments.sweep))
-
-
-def _create(entity: str | None, project: str, sweep: str | None) -> str:
-    import wandb
-
-    try:
-        require(
-            wandb.login(prompt=False, verify=False),
-            "There is no Weights & Biases key, or WANDB_MODE is offline. Run wandb login, or set "
-            "WANDB_API_KEY. sefl-report needs neither.",
-        )
-        entity = entity or wandb.Api().default_entity
-        require(entity, "Your key has no default entity. Name one with --entity.")
-        return build_workspace(str(entity), project, sweep).save().url
-    except (wandb.errors.Error, ValueError) as error:
-        raise InputError(
-            f"Weights & Biases refused or cannot be reached ({error}). Check the key, --entity, "
-            "and that --project has a run."
-        ) from None

@@ -13,6 +13,8 @@ class Table:
     rows: list[list[str]]
     text_columns: int
     """How many columns, from the left, hold no numbers."""
+    wraps: bool = False
+    """Whether the last column is running text."""
 
 
 @dataclass

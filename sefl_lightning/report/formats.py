@@ -44,6 +44,8 @@ def as_latex(table: Table, comment: str) -> bytes:
         return " & ".join(_one_line(cell).translate(LATEX) for cell in cells) + r" \\"
 
     alignment = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+    if table.wraps:
+        alignment = alignment[:-1] + r"p{0.75\linewidth}"
     lines = [
         f"% {_one_line(comment)}",
         r"% Needs \usepackage{booktabs}.",

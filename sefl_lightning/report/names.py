@@ -32,8 +32,8 @@ def method_order(method: str) -> tuple[int, str]:
 
 
 def key_name(key: str) -> str:
-    """As it is typed on the command line."""
-    return key.removesuffix(".name")
+    """As it is typed on the command line. `code` is the code that every run shares."""
+    return "engine" if key == "code" else key.removesuffix(".name")
 
 
 def value_text(value: Any) -> str:

@@ -38,14 +38,18 @@ class Replay:
         points = np.vstack(
             [self.roads.reshape(-1, 2), centres - reach, centres + reach, positions[["x", "y"]]]
         )
-        self.side = 1.04 * max(float(np.ptp(points, axis=0).max()), 1)
-        self.corner = (points.min(axis=0) + points.max(axis=0) - self.side) / 2
+        extent = np.ptp(points, axis=0)
+        longest = max(float(extent.max()), 1)
+        self.size = np.maximum(extent, longest / 10) + 0.04 * longest
+        self.side = float(self.size.max())
+        self.corner = (points.min(axis=0) + points.max(axis=0) - self.size) / 2
 
     def for_the_page(self) -> dict[str, Any]:
         """Vehicles are packed, as five bytes each, to keep the page small."""
         return {
             "corner": self.corner.tolist(),
             "side": self.side,
+            "size": self.size.tolist(),
             "roads": self.roads.round().tolist(),
             "stations": [
                 [x, y, reach if np.isfinite(reach) else None]

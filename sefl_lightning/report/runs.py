@@ -1,6 +1,7 @@
 """Finding run folders and reading their files."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,24 +11,33 @@ from typing import Any
 import pandas as pd
 
 from sefl_lightning.core.errors import require
-from sefl_lightning.storage.schema import CLASS_METRICS, COSTS, UPLINK_FATES, damaged, read_json
+from sefl_lightning.storage.schema import (
+    COSTS,
+    ROUND_COLUMNS,
+    UPLINK_FATES,
+    damaged,
+    metric_text,
+    read_json,
+)
 
+# Runs of releases up to 0.2.0 lack these.
+LATER_FIELDS = ("waiting_seconds", "participation")
+KNOWN_COSTS = tuple(cost for cost in COSTS if cost not in LATER_FIELDS)
 FIELDS: dict[str, Any] = {
-    **dict.fromkeys((*CLASS_METRICS, *COSTS, "setup_bytes"), int | float),
-    **dict.fromkeys(("method", "encoder", "data", "split", "config_hash"), str),
+    **dict.fromkeys((*KNOWN_COSTS, "setup_bytes"), int | float),
+    **dict.fromkeys(("method", "encoder", "model", "data", "split", "config_hash"), str),
     **dict.fromkeys(("seed", "rounds", "train_samples", "test_samples"), int),
-    "settings": dict,
-    "messages": dict,
+    **dict.fromkeys(("settings", "messages", "objective", "metrics", "val_metrics"), dict),
     "classes": list,
 }
 # The columns that the report reads. Only those marked float may have empty numbers.
 COLUMNS: dict[str, dict[str, type]] = {
     "rounds": {"round": int, "aggregator": str, "stations_down": str}
-    | dict.fromkeys((*(f"test_{score}" for score in CLASS_METRICS), *COSTS), float),
+    | dict.fromkeys(KNOWN_COSTS, float),
     "messages": {"round": int, "sender": str, "fate": str},
     "partition": dict.fromkeys(("vehicle", "label", "samples"), int),
     "confusion": dict.fromkeys(("label", "predicted", "samples"), int),
-    "vehicles": {"val_accuracy": float},
+    "vehicles": {"vehicle": int},
     "stations": {"station": int, "x": float, "y": float, "range": float},
     "roads": dict.fromkeys(("x1", "y1", "x2", "y2"), float),
     "positions": dict.fromkeys(("round", "x", "y", "station", "selected"), int),
@@ -43,15 +53,39 @@ class Run:
     def seed(self) -> int:
         return self.result["seed"]
 
-    def table(self, name: str, rows: int | None = None) -> pd.DataFrame:
-        path = self.folder / f"{name}.csv"
+    @property
+    def setting(self) -> tuple[str, str]:
+        """Equal for seeds of one setting. The hashes of format 1 do not cover the code."""
+        return self.result["config_hash"], self.result["settings"].get("code")
+
+    @property
+    def trained(self) -> bool:
+        return self.result.get("trained", True)
+
+    @property
+    def stopped_by(self) -> str | None:
+        return self.result.get("stopped_by")
+
+    @property
+    def headline(self) -> str:
+        return self.result["objective"]["headline"]
+
+    @cached_property
+    def finished(self) -> float:
+        return (self.folder / "result.json").stat().st_mtime
+
+    def table(
+        self, name: str, rows: int | None = None, numbers: Iterable[str] = ()
+    ) -> pd.DataFrame:
+        """`numbers` are further columns that it must have."""
+        path, columns = self.folder / f"{name}.csv", COLUMNS[name] | dict.fromkeys(numbers, float)
         try:
-            table = pd.read_csv(path, dtype=COLUMNS[name], nrows=rows)
+            table = pd.read_csv(path, dtype=columns, nrows=rows)
         except FileNotFoundError:
             raise damaged(path, "missing") from None
         except ValueError:
             raise damaged(path) from None
-        if missing := COLUMNS[name].keys() - set(table):
+        if missing := columns.keys() - set(table):
             raise damaged(path, f"without its column {min(missing)}")
         return table
 
@@ -59,15 +93,22 @@ class Run:
     def rounds(self) -> pd.DataFrame:
         # A run that is being lengthened has further rows, the last perhaps half written.
         count = self.result["rounds"]
-        table = self.table("rounds", rows=count)
+        table = self.table("rounds", count, (f"test_{name}" for name in self.result["metrics"]))
         if (
             table["round"].tolist() != list(range(1, count + 1))
-            or table[list(COSTS)].isna().any(axis=None)
-            or pd.isna(table["test_accuracy"].iloc[-1])
+            or table[list(KNOWN_COSTS)].isna().any(axis=None)
+            or pd.isna(table[f"test_{self.headline}"].iloc[-1])
         ):
             raise damaged(self.folder / "rounds.csv", f"short of its {count} rounds")
         traffic = table["uplink_bytes"] + table["downlink_bytes"]
         return table.assign(traffic_bytes=traffic)
+
+    @property
+    def logged(self) -> list[str]:
+        """The columns of rounds.csv that came from `self.log`."""
+        scores = (f"{part}_{name}" for part in ("val", "test") for name in self.result["metrics"])
+        ours = {*ROUND_COLUMNS, *scores, "traffic_bytes"}
+        return [name for name in self.rounds.select_dtypes("number") if name not in ours]
 
     @cached_property
     def confusion(self) -> pd.DataFrame:
@@ -97,21 +138,26 @@ def find_runs(roots: Iterable[str | Path]) -> Found:
     """Every finished run under the folders, each setting and seed once."""
     folders = [Path(root).expanduser() for root in roots]
     found = Found()
-    first: dict[tuple[str, int], Run] = {}
+    first: dict[tuple[object, int], Run] = {}
     for folder in _run_folders(folders):
         if not (folder / "result.json").exists():
             found.notes.append(f"Skipped {folder}: it has not finished.")
             continue
         run = Run(folder, _read_result(folder / "result.json"))
-        kept = first.setdefault((run.result["config_hash"], run.seed), run)
+        kept = first.setdefault((run.setting, run.seed), run)
         if kept is run:
             found.runs.append(run)
             continue
         note = f"Skipped {folder}: it repeats the setting and seed of {kept.folder}."
-        if (own := run.result["accuracy"]) != (other := kept.result["accuracy"]):
-            note += f" Their accuracies differ: {own:.4%} here, {other:.4%} there."
+        name = run.headline
+        own, other = (each.result["metrics"][name] for each in (run, kept))
+        if own != other:
+            here, there = metric_text(name, own), metric_text(name, other)
+            note += (
+                f" They differ in {name}, by {abs(own - other):.2g}: {here} here, {there} there."
+            )
         found.notes.append(note)
-    found.notes += _mixed_precisions(found.runs)
+    found.notes += [*_mixed_precisions(found.runs), *_unusual(found.runs)]
     cure = (
         f"{len(found.notes)} unfinished: let them finish, or resume them."
         if found.notes
@@ -123,16 +169,27 @@ def find_runs(roots: Iterable[str | Path]) -> Found:
 
 def _mixed_precisions(runs: list[Run]) -> list[str]:
     """A precision of "auto" is one setting, but each machine settles it for itself."""
-    first: dict[str, Run] = {}
+    first: dict[object, Run] = {}
     notes = []
     for run in runs:
-        other = first.setdefault(run.result["config_hash"], run)
+        other = first.setdefault(run.setting, run)
         own, others = (each.result.get("environment", {}) for each in (run, other))
         if any(own.get(key) != others.get(key) for key in ("precision", "inference_precision")):
             notes.append(
                 f"{run.folder} is averaged with {other.folder}, but ran in another precision."
             )
     return notes
+
+
+def _unusual(runs: list[Run]) -> Iterator[str]:
+    for run in runs:
+        if not run.trained:
+            yield f"{run.folder} is untrained: no upload changed its model."
+    for reason, count in Counter(run.stopped_by for run in runs if run.stopped_by).items():
+        yield (
+            f"{count} run(s) were stopped early by {reason}. Their scores and costs are those of "
+            "their own last round."
+        )
 
 
 def _run_folders(roots: list[Path]) -> Iterator[Path]:
@@ -157,6 +214,11 @@ def _read_result(path: Path) -> dict[str, Any]:
     for name, kind in FIELDS.items():
         if not isinstance(result.get(name), kind):
             raise damaged(path, f"without a valid {name}")
+    objective = result["objective"]
+    if not {"name", "headline", "higher_is_better"} <= objective.keys():
+        raise damaged(path, "without a valid objective")
+    if not isinstance(result["metrics"].get(objective["headline"]), int | float):
+        raise damaged(path, f"without a valid {objective['headline']}")
     if result["rounds"] < 1 or not all(
         isinstance(result["messages"].get(f), int) for f in UPLINK_FATES
     ):

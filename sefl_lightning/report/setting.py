@@ -11,13 +11,17 @@ import pandas as pd
 
 from sefl_lightning.core.errors import require
 from sefl_lightning.report.intervals import Estimate, estimate
-from sefl_lightning.report.measures import TARGET_COSTS, UNITS, cost_to_reach, measure
+from sefl_lightning.report.measures import TARGET_COSTS, cost_to_reach, measure, unit_of
 from sefl_lightning.report.runs import Run
+from sefl_lightning.report.versions import versions_of
+from sefl_lightning.storage.schema import is_code_key
 
 
 @dataclass(eq=False)
 class Setting:
     runs: list[Run]
+    versions: dict[str, str]
+    """A label for each key of code in which the runs of its option differ."""
 
     @property
     def result(self) -> dict[str, Any]:
@@ -26,8 +30,9 @@ class Setting:
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        settings = self.result["settings"]
-        return settings | {"codec.name": settings.get("codec.name", "none")}
+        """Its keys. Code that has one version follows from its option, and is left out."""
+        own = {key: value for key, value in self.result["settings"].items() if not is_code_key(key)}
+        return own | {"codec.name": own.get("codec.name", "none")} | self.versions
 
     @property
     def method(self) -> str:
@@ -38,9 +43,12 @@ class Setting:
         """A row for each seed."""
         return pd.DataFrame(map(measure, self.runs), index=[run.seed for run in self.runs])
 
+    def by_seed(self, name: str) -> pd.Series:
+        """A measure in the unit that figures and tables use. NaN where a run lacks it."""
+        return self.measures.reindex(columns=[name])[name] * unit_of(name).scale
+
     def shown(self, name: str) -> Estimate:
-        """A measure in the unit that figures and tables use."""
-        return estimate(self.measures[name] * UNITS[name].scale)
+        return estimate(self.by_seed(name))
 
     def costs_to_reach(self, target: float) -> tuple[int, pd.DataFrame]:
         """How many seeds reached the target, and every seed's costs."""
@@ -54,18 +62,26 @@ class Setting:
 
 
 def settings_of(runs: Iterable[Run]) -> list[Setting]:
+    runs = sorted(runs, key=lambda run: run.seed)
     by_hash = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.seed):
-        by_hash[run.result["config_hash"]].append(run)
+    for run in runs:
+        by_hash[run.setting].append(run)
     for first, *others in by_hash.values():
         for run in others:
             require(
-                run.result["settings"] == first.result["settings"]
-                and run.result["rounds"] == first.result["rounds"],
+                run.result["settings"] == first.result["settings"],
                 f"{first.folder} and {run.folder} have one config_hash but other settings. "
                 "Restore the result.json that was edited.",
             )
-    return [Setting(seeds) for seeds in by_hash.values()]
+    labels: dict[Run, dict[str, str]] = defaultdict(dict)
+    for version in versions_of(runs):
+        for run in version.runs:
+            labels[run][version.key] = version.label
+    return [Setting(seeds, labels[seeds[0]]) for seeds in by_hash.values()]
+
+
+def runs_of(settings: Iterable[Setting]) -> list[Run]:
+    return [run for setting in settings for run in setting.runs]
 
 
 def grouped(settings: Iterable[Setting], names: Iterable[str]) -> list[list[Setting]]:

@@ -1,19 +1,27 @@
-"""The settings on one data set, and the labels that tell them apart.
+"""The settings on one data set and objective, and the labels that tell them apart.
 
-A setting's keys are of two kinds. Those that a method chooses for itself make its *variant*. The
+A setting's keys are of two kinds. Those of its own scheme make its *variant*. The
 rest are the *conditions*, and only settings under equal conditions are compared.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from sefl_lightning.report.headline import Headline
+from sefl_lightning.report.marks import marked
 from sefl_lightning.report.names import assignment, method_name, method_order, value_order
 from sefl_lightning.report.setting import Setting, grouped
+from sefl_lightning.report.versions import ENGINE
+from sefl_lightning.storage.schema import is_code_key
+
+FRACTION = "selection.fraction"
+SCHEME = ("method.", "selection.", "aggregation.", "codec.", "privacy.")
+# No method's name implies another value for these, so a label states it even for a lone variant.
+PLAIN = {FRACTION: 1, "codec.name": "none", "aggregation.name": "mean", "privacy.name": "none"}
 
 
 def is_variant_key(key: str) -> bool:
-    if key.startswith("selection."):
-        return key != "selection.fraction"
-    return key.startswith(("method.", "codec.")) or key in ("policy", "topology.aggregator")
+    return key.startswith(SCHEME) or key in ("policy", "topology.aggregator")
 
 
 class Study:
@@ -24,7 +32,7 @@ class Study:
         self.varied = _telling(settings, self.condition_keys)
         """The conditions that differ."""
         self._qualifiers = {
-            same[0].method: _telling(same, self.variant_keys)
+            same[0].method: _qualifiers(same, settings, self.variant_keys)
             for same in grouped(settings, ["method.name"])
         }
         self.settings = sorted(
@@ -34,24 +42,42 @@ class Study:
                 self.variant_order(setting),
             ),
         )
-        self.name: str = settings[0].result["data"]
+        result = settings[0].result
+        objective = result["objective"]
+        self.headline = Headline(objective["headline"], objective["higher_is_better"])
+        self.has_classes = bool(result["classes"])
+        self.metrics = list(dict.fromkeys(key for one in settings for key in one.result["metrics"]))
+        self.name: str = result["data"]
+        if (objective["name"], self.headline.metric) != ("classification", "accuracy"):
+            better = "higher" if self.headline.higher_is_better else "lower"
+            self.name += f" ({objective['name']}, {better} {self.headline.name} is better)"
+
+    def has(self, measure: str) -> bool:
+        return any(setting.by_seed(measure).notna().any() for setting in self.settings)
 
     def variant(self, setting: Setting, without: Collection[str] = ()) -> str:
         """The method, and its own keys wherever its runs differ in them."""
         own = _assignments(setting, self._qualifiers[setting.method], without)
         return method_name(setting.method) + (f" ({own})" if own else "")
 
+    def marked_variant(self, setting: Setting) -> str:
+        return marked(self.variant(setting), setting.runs)
+
     def variant_order(self, setting: Setting) -> tuple[object, ...]:
         own = [value_order(setting.values.get(key)) for key in self._qualifiers[setting.method]]
         return method_order(setting.method), own
 
     def conditions(self, setting: Setting, without: Collection[str] = ()) -> str:
-        """The data, the encoder and the length, and whatever else differs within the study."""
-        always = ("data.name", "data.split", "encoder.name", "encoder.image_size", "rounds")
+        """The data, the network and the length, and whatever else differs within the study."""
+        network = "encoder" if setting.result["model"] == "encoder" else "model"
+        always = ("data.name", "data.split", f"{network}.name", f"{network}.image_size", "rounds")
         return _assignments(setting, dict.fromkeys((*always, *self.varied)), without)
 
+    def differing(self, setting: Setting) -> str:
+        return _assignments(setting, self.varied)
+
     def label(self, setting: Setting) -> str:
-        return ", ".join(filter(None, [self.variant(setting), _assignments(setting, self.varied)]))
+        return ", ".join(filter(None, [self.variant(setting), self.differing(setting)]))
 
     def unlabelled(self) -> dict[str, list[str]]:
         """The keys that labels leave out for having one value: everyone's, then each method's."""
@@ -62,8 +88,12 @@ class Study:
 
 
 def studies_of(settings: list[Setting]) -> list[Study]:
-    studies = [Study(same) for same in grouped(settings, ["data.name"])]
-    return sorted(studies, key=lambda study: study.name)
+    found = defaultdict(list)
+    for setting in settings:
+        result = setting.result
+        objective = (result["objective"][key] for key in ("name", "headline", "higher_is_better"))
+        found[result["data"], *objective, bool(result["classes"])].append(setting)
+    return [Study(found[key]) for key in sorted(found)]
 
 
 def follows(settings: list[Setting], key: str, leaders: Iterable[str]) -> bool:
@@ -71,7 +101,7 @@ def follows(settings: list[Setting], key: str, leaders: Iterable[str]) -> bool:
     return all(len(grouped(same, [key])) == 1 for same in grouped(settings, leaders))
 
 
-def _differs(settings: list[Setting], key: str) -> bool:
+def differs(settings: list[Setting], key: str) -> bool:
     return len(grouped((setting for setting in settings if key in setting.values), [key])) > 1
 
 
@@ -80,17 +110,34 @@ def _constant(settings: list[Setting], keys: list[str]) -> list[str]:
     return [
         assignment(key, values[key])
         for key in keys
-        if key in values and not key.endswith("._target_") and not _differs(settings, key)
+        if key in values and not key.endswith("._target_") and not differs(settings, key)
     ]
 
 
+def _qualifiers(own: list[Setting], everyone: list[Setting], keys: list[str]) -> list[str]:
+    """The keys that the labels of one method state."""
+
+    def stands_out(key: str) -> bool:
+        if key in PLAIN:
+            plain = {one: one.values.get(key, PLAIN[key]) == PLAIN[key] for one in everyone}
+            varies = any(plain.values()) or differs(everyone, key)
+            return varies and not all(plain[one] for one in own)
+        if key == "selection.name" and differs(everyone, key):  # A user's own rule.
+            return any("." in one.values.get("selection._target_", "") for one in own)
+        return is_code_key(key)
+
+    telling = _telling(own, keys)
+    stated = [key for key in keys if key in telling or stands_out(key)]
+    return sorted(stated, key=lambda key: not key.endswith(".name"))
+
+
 def _telling(settings: list[Setting], keys: list[str]) -> list[str]:
-    """Those that differ, but for classes and absences that a group's option already implies."""
+    """Those that differ, but for classes and absences that an option or the engine implies."""
 
     def tells(key: str) -> bool:
-        options = grouped(settings, [f"{key.partition('.')[0]}.name"])
+        options = grouped(settings, [f"{key.partition('.')[0]}.name", ENGINE])
         within_an_option = any(len(grouped(same, [key])) > 1 for same in options)
-        return within_an_option or (_differs(settings, key) and not key.endswith("._target_"))
+        return within_an_option or (differs(settings, key) and not key.endswith("._target_"))
 
     return list(filter(tells, keys))
 

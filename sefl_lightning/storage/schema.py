@@ -91,3 +91,10 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "val_metrics": {},
         "stopped_by": None,
     }
+
+
+# With the scores, these are all that a run itself writes to rounds.csv. A method logged the rest.
+ROUND_COLUMNS = (
+    *("round", "train_loss", *TOTALS, *UPLINK_FATES, "in_range", "selected", "stations_down"),
+    *("aggregator", "wall_seconds", "waiting_seconds", "participation"),
+)

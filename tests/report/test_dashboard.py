@@ -7,7 +7,8 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb_workspaces.workspaces import Workspace
 
-from sefl_lightning.report.dashboard import build_workspace, main
+from sefl_lightning.cli.dashboard import main
+from sefl_lightning.report.dashboard import build_workspace
 
 BLOCK, HEADER, WHOLE, LAST = 32768, 7, 1, 4
 

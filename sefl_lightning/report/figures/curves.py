@@ -1,61 +1,125 @@
-"""Scores as a run goes on."""
+"""Scores, losses and logged metrics as a run goes on."""
 
 from functools import partial
 
 import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from sefl_lightning.report.comparison import Comparison, comparisons
+from sefl_lightning.report.comparison import Comparison, comparisons, sweeps
 from sefl_lightning.report.exhibits import Exhibit, Kind
 from sefl_lightning.report.figures import style
 from sefl_lightning.report.intervals import estimate
-from sefl_lightning.report.measures import UNITS
-from sefl_lightning.report.setting import Setting
-from sefl_lightning.report.study import Study
+from sefl_lightning.report.measures import UNITS, Unit, measure_name, unit_of
+from sefl_lightning.report.setting import Setting, runs_of
+from sefl_lightning.report.study import FRACTION, Study
 from sefl_lightning.storage.schema import CLASS_METRICS
 
-PANELS = ["partition.alpha", "selection.fraction", "channel.threshold"]
+PANELS = ["partition.alpha", FRACTION, "channel.threshold"]
 COSTS = {
-    "rounds": ("round", "The global model's test accuracy at each scored round."),
+    "rounds": ("round", "The global model's test score at each scored round."),
     "bytes": ("traffic_bytes", "Uplink plus downlink so far, without set-up or backhaul."),
     "bytes-with-setup": ("traffic_and_setup_bytes", "The same, with the set-up paid first."),
-    "seconds": ("simulated_seconds", "Counted compute and communication, not the wall clock."),
+    "seconds": ("simulated_seconds", "The simulated clock, with any waiting; not the wall clock."),
 }
+LOSSES = ("train_loss", "val_loss", "test_loss")
+UNEVEN = (
+    " Where seeds differ in their rounds, each is a thin line, and the mean covers only the rounds "
+    "that all have."
+)
 
 
 def curve_figures(study: Study) -> list[Kind]:
-    panelled = [one for one in comparisons(study, panels=PANELS) if _has_curves(one)]
+    headline = study.headline
+    # Unless some scheme is run at several fractions, its fraction belongs in its label.
+    keys = [key for key in PANELS if key != FRACTION or sweeps(study, [FRACTION], PANELS[::2])]
+    panelled = [one for one in comparisons(study, panels=keys) if _moves(one, headline.column)]
     kinds = [
         Kind(
-            f"accuracy-against-{name}",
-            f"Accuracy against {UNITS[cost].title.partition(' (')[0].lower()}",
-            explanation,
+            f"{headline.stem}-against-{name}",
+            f"{headline.title} against {UNITS[cost].title.partition(' (')[0].lower()}",
+            f"{explanation} {headline.direction}",
             [
-                Exhibit(one.conditions, one.identity, partial(_accuracy, one, cost))
+                Exhibit(one.conditions, one.identity, partial(_against, one, keys, cost))
                 for one in panelled
             ],
         )
         for name, (cost, explanation) in COSTS.items()
     ]
-    roadside = [
-        Exhibit(one.conditions, one.identity, partial(_scores, one))
-        for one in comparisons(study)
-        if _has_curves(one) and one.settings[0].values.get("topology.name") == "rsu"
+
+    def by_round(units: dict[str, Unit], found: list[Comparison], x: str = "") -> list[Exhibit]:
+        return [
+            Exhibit(one.conditions, one.identity, partial(_by_round, one, own, x))
+            for one in found
+            if (own := {column: unit for column, unit in units.items() if _moves(one, column)})
+        ]
+
+    everything = comparisons(study)
+    scores = {f"test_{name}": unit_of(measure_name(name)) for name in study.metrics}
+    scores.pop("test_loss", None)
+    if set(CLASS_METRICS) == set(study.metrics) - {"loss"}:
+        roadside = [one for one in everything if one.settings[0].values["topology.name"] == "rsu"]
+        explanation = "As Fig. 3 of the flexible-aggregation paper, by edge round."
+        exhibits = by_round(scores, roadside, "Edge rounds")
+        kinds.append(Kind("scores-by-round", "Four scores by round", explanation, exhibits))
+    elif scores.keys() - {headline.column}:
+        explanation, exhibits = "Each metric of the objective.", by_round(scores, everything)
+        kinds.append(Kind("scores-by-round", "Scores by round", explanation, exhibits))
+    logged = {name: Unit(name) for run in runs_of(study.settings) for name in run.logged}
+    return [
+        *kinds,
+        Kind(
+            "losses-by-round",
+            "Losses by round",
+            "The training loss is the vehicles' mean over their local steps. The other two are the "
+            "global model's.",
+            by_round({name: UNITS[name] for name in LOSSES}, everything),
+        ),
+        Kind(
+            "logged-by-round",
+            "Logged metrics by round",
+            "What the methods gave to self.log.",
+            by_round(logged, everything),
+        ),
     ]
-    explanation = "As Fig. 3 of the flexible-aggregation paper, by edge round."
-    return [*kinds, Kind("scores-by-round", "Four scores by round", explanation, roadside)]
 
 
-def _has_curves(comparison: Comparison) -> bool:
-    return any(one.runs[0].rounds["test_accuracy"].count() > 1 for one in comparison.settings)
+def _values(setting: Setting, column: str) -> pd.DataFrame:
+    """A row for each round and a column for each seed. NaN where a seed has no finite value."""
+    own = [run.rounds.reindex(columns=[column])[column] for run in setting.runs]
+    table = pd.concat(own, axis=1, ignore_index=True).astype(float)
+    return table.where(np.isfinite(table))
 
 
-def _accuracy(comparison: Comparison, cost: str) -> Figure:
-    panels, series = comparison.levels(PANELS), style.styled_series(comparison)
-    thresholds = len(comparison.levels(PANELS[-1:]))
+def _moves(comparison: Comparison, column: str) -> bool:
+    runs = runs_of(comparison.settings)
+    return any(column in run.rounds and run.rounds[column].count() > 1 for run in runs)
+
+
+def _is_uneven(values: pd.DataFrame) -> bool:
+    return bool((values.notna().any(axis=1) & values.isna().any(axis=1)).any())
+
+
+def _panels(comparison: Comparison, keys: list[str]) -> list[list[Setting]]:
+    """A rule without a fraction stands beside the others at each of theirs."""
+    panels, others = comparison.levels(keys), [key for key in keys if key != FRACTION]
+    kept = [panel for panel in panels if FRACTION not in keys or FRACTION in panel[0].values]
+    for panel in [panel for panel in panels if panel not in kept]:
+        homes = [own for own in kept if own[0].key(others) == panel[0].key(others)]
+        for home in homes:
+            home += panel
+        if homes:
+            panels.remove(panel)
+    return panels
+
+
+def _against(comparison: Comparison, keys: list[str], cost: str) -> Figure:
+    panels, series = _panels(comparison, keys), style.styled_series(comparison)
+    headline, thresholds = comparison.study.headline, len(comparison.levels(keys[-1:]))
     columns = thresholds if 1 < thresholds < style.MAX_COLUMNS else style.MAX_COLUMNS
     figure, grid = style.panel_grid(len(panels), columns)
     for axes, panel in zip(grid, panels, strict=True):
@@ -63,9 +127,9 @@ def _accuracy(comparison: Comparison, cost: str) -> Figure:
             axes.sharex(grid[0])
         for one in series:
             for setting in one.within(panel):
-                _curve(axes, setting, one, cost, "accuracy")
-        axes.set_title(style.panel_title(comparison, panel, PANELS))
-        style.label_y(axes, UNITS["accuracy"].title)
+                _curve(axes, setting, one, cost, headline.column, headline.unit)
+        axes.set_title(style.panel_title(comparison, panel, keys))
+        style.label_y(axes, headline.unit.title)
     for axes in grid[:-columns]:
         axes.set_xlabel("")
     note = ""
@@ -76,43 +140,64 @@ def _accuracy(comparison: Comparison, cost: str) -> Figure:
             grid[0].set_xscale("log")
             grid[0].autoscale(axis="x")
             style.plain_log_ticks(grid[0].xaxis)
-    return _finish(figure, comparison, series, note)
+    if headline.unit.is_percent:
+        style.keep_within_percent(grid[0])
+    return _finish(figure, comparison, series, [headline.column], note)
 
 
-def _scores(comparison: Comparison) -> Figure:
+def _by_round(comparison: Comparison, units: dict[str, Unit], x_title: str) -> Figure:
     series = style.styled_series(comparison)
-    figure, grid = style.panel_grid(len(CLASS_METRICS), 2)
-    for axes, score in zip(grid, CLASS_METRICS, strict=True):
+    percent = all(unit.is_percent for unit in units.values())
+    figure, grid = style.panel_grid(len(units), 2 if len(units) == 4 else 3, percent)
+    for axes, (column, unit) in zip(grid, units.items(), strict=True):
         for one in series:
-            _curve(axes, one.settings[0], one, "round", score)
-        axes.set(xlabel="Edge rounds", ylabel=UNITS[score].title)
-    return _finish(figure, comparison, series)
+            _curve(axes, one.settings[0], one, "round", column, unit)
+        axes.set(xlabel=x_title or UNITS["round"].title, ylabel=unit.title)
+    for axes, unit in zip(grid, units.values(), strict=True):
+        if unit.is_percent:
+            style.keep_within_percent(axes)
+    return _finish(figure, comparison, series, list(units))
 
 
-def _curve(axes: Axes, setting: Setting, series: style.Series, cost: str, score: str) -> None:
-    by_seed = [
-        run.rounds.assign(
-            traffic_and_setup_bytes=run.rounds["traffic_bytes"] + run.result["setup_bytes"]
-        )
-        for run in setting.runs
-    ]
-    found = estimate([rounds[f"test_{score}"] * 100 for rounds in by_seed])
-    scored = ~np.isnan(found.mean)
-    x = estimate([rounds[cost] for rounds in by_seed]).mean[scored] * UNITS[cost].scale
-    mean, margin = found.mean[scored], found.margin[scored]
-    axes.fill_between(x, mean - margin, mean + margin, color=series.colour, alpha=0.13, linewidth=0)
-    axes.plot(x, mean, markevery=[-1], **series.line)
+def _curve(
+    axes: Axes, setting: Setting, series: style.Series, cost: str, column: str, unit: Unit
+) -> None:
+    values = _values(setting, column) * unit.scale
+    if cost == "traffic_and_setup_bytes":
+        spent = _values(setting, "traffic_bytes") + setting.measures["setup_bytes"].to_numpy()
+    else:
+        spent = _values(setting, cost)
+    spent *= UNITS[cost].scale
+    shared = values.notna().all(axis=1)
+    if shared.any():
+        found, x = estimate(values[shared].T), spent[shared].mean(axis=1).to_numpy()
+        low, high = found.mean - found.margin, found.mean + found.margin
+        axes.fill_between(x, low, high, color=series.colour, alpha=0.13, linewidth=0)
+        axes.plot(x, found.mean, markevery=[-1], **series.line)
+        style.sign_point(axes, setting, x[-1], found.mean[-1], series.colour)
+    if _is_uneven(values):
+        thin = series.line | {"linewidth": 0.6, "markersize": 2.5, "markevery": [-1]}
+        for seed in values.dropna(axis=1, how="all"):
+            own = values[seed].notna()
+            axes.plot(spent[seed][own].to_numpy(), values[seed][own].to_numpy(), **thin)
     axes.set_xlabel(UNITS[cost].title)
     if cost == "round":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
 
 
 def _finish(
-    figure: Figure, comparison: Comparison, series: list[style.Series], note: str = ""
+    figure: Figure,
+    comparison: Comparison,
+    series: list[style.Series],
+    columns: list[str],
+    note: str = "",
 ) -> Figure:
-    style.keep_within_percent(figure.axes[0])
-    return style.finish(
-        figure,
-        {one.name: Line2D([], [], **one.line) for one in series},
-        f"{comparison.conditions}. {comparison.seeds}{note}",
-    )
+    drawn = [
+        one
+        for one in series
+        if any(column in run.rounds for run in runs_of(one.settings) for column in columns)
+    ]
+    if any(_is_uneven(_values(one, column)) for one in comparison.settings for column in columns):
+        note += UNEVEN
+    legend: dict[str, Artist] = {one.name: Line2D([], [], **one.line) for one in drawn}
+    return style.finish(figure, legend, comparison.note + note)

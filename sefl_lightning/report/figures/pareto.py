@@ -1,4 +1,4 @@
-"""Each setting's last accuracy against all its bytes, and the settings that no other beats."""
+"""Each setting's last score against all its bytes, and the settings that no other beats."""
 
 from functools import partial
 from typing import Any
@@ -13,16 +13,20 @@ from sefl_lightning.report.comparison import Comparison, comparisons
 from sefl_lightning.report.exhibits import Exhibit, Kind
 from sefl_lightning.report.figures import style
 from sefl_lightning.report.measures import MIB, UNITS
-from sefl_lightning.report.names import method_name, method_order
-from sefl_lightning.report.setting import Setting, grouped
+from sefl_lightning.report.names import assignment
+from sefl_lightning.report.setting import Setting
 from sefl_lightning.report.study import Study
+from sefl_lightning.storage.schema import is_code_key
 
 # What a method may choose for itself in order to save bytes. The data and the network stay fixed.
 CHOICES = (
-    *("encoder.", "optimizer.", "selection.", "budget_mib", "rounds", "local_epochs"),
+    *("encoder.", "optimizer.", "budget_mib", "rounds", "local_epochs"),
     *("batch_size", "eval_every", "data.rotation", "data.brightness", "data.flip"),
-    *("trainer.precision", "inference_precision"),
+    *("trainer.precision", "inference_precision", "model.", "local_steps", "stop_", "callbacks."),
 )
+# With the versions of code, these make a series. Its points differ in the other keys.
+SCHEME = ("method.name", "selection.name", "aggregation.name", "privacy.name")
+STRETCH_ABOVE = 90
 TICKS = (0, 50, 70, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 100)
 # Keeps a score of 100% on the axis.
 ERROR_FLOOR = 0.3
@@ -33,53 +37,82 @@ def pareto_figures(study: Study) -> list[Kind]:
     exhibits = [
         Exhibit(one.conditions, one.identity, partial(_draw, one))
         for one in comparisons(study, panels=free)
-        if len(grouped(one.settings, ["method.name"])) > 1
+        if len(_series(one)) > 1
         and all(setting.shown("traffic_bytes").mean > 0 for setting in one.settings)
     ]
+    headline = study.headline
     explanation = (
-        "A point for each setting, whatever its encoder, budget, codec or length. "
-        "No setting is both cheaper and more accurate than one on the front."
+        "A point for each setting, whatever its encoder, budget, codec or length. No setting is "
+        f"both cheaper and better than one on the front. {headline.direction}"
     )
-    return [Kind("pareto", "Accuracy against total bytes", explanation, exhibits)]
+    return [Kind("pareto", f"{headline.title} against total bytes", explanation, exhibits)]
 
 
-def front(points: np.ndarray) -> np.ndarray:
-    """Of rows (cost, accuracy), those more accurate than all that cost no more. Cheapest first."""
-    points = points[np.lexsort((-points[:, 1], points[:, 0]))]
-    best_before = np.maximum.accumulate(np.append(-np.inf, points[:-1, 1]))
-    return points[points[:, 1] > best_before]
+def front(points: np.ndarray, sign: int = 1) -> np.ndarray:
+    """Of rows (cost, score), those better than all that cost no more. Cheapest first."""
+    points = points[np.lexsort((-sign * points[:, 1], points[:, 0]))]
+    best_before = np.maximum.accumulate(np.append(-np.inf, sign * points[:-1, 1]))
+    return points[sign * points[:, 1] > best_before]
+
+
+def _series(comparison: Comparison) -> list[style.Series]:
+    study = comparison.study
+    keys = [*SCHEME, *filter(is_code_key, study.keys)]
+    chosen_code = [key for key in keys if key in comparison.free]
+
+    def name(setting: Setting) -> str:
+        own = (assignment(key, setting.values[key]) for key in chosen_code if key in setting.values)
+        return ", ".join([study.variant(setting, without=set(study.keys) - set(keys)), *own])
+
+    ordered = sorted(comparison.settings, key=study.variant_order)
+    by_name: dict[str, list[Setting]] = {}
+    for setting in ordered:
+        by_name.setdefault(name(setting), []).append(setting)
+    return style.styled(list(by_name.items()))
 
 
 def _draw(comparison: Comparison) -> Figure:
     figure, grid = style.panel_grid(2, panel_width=4.0)
     figure.set_figheight(4.2)
-    methods = sorted(
-        grouped(comparison.settings, ["method.name"]), key=lambda same: method_order(same[0].method)
-    )
+    headline, series = comparison.study.headline, _series(comparison)
     legend: dict[str, Artist] = {}
     for axes, cost in zip(grid, ("traffic_bytes", "traffic_and_setup_bytes"), strict=True):
-        _scale(axes, cost)
-        best = front(_points(comparison.settings, cost)[:, :2])
+        points = _points(comparison.settings, cost, headline.measure)
+        best = front(points[:, :2], headline.sign)
         axes.step(*best.T, where="post", color=style.GREY, linewidth=4, zorder=1)
-        for place, same in enumerate(methods):
-            colour, marker = style.look(same[0].method)
-            look: dict[str, Any] = {"color": colour, "marker": marker, "linestyle": "none"}
-            x, y, margin = _points(same, cost).T
-            bars = np.minimum([margin, margin], [y, 100 - y])
+        axes.plot(*best.T, "o", color=style.GREY, markersize=11, zorder=1)
+        for place, one in enumerate(series):
+            look: dict[str, Any] = one.line | {"linestyle": "none"}
+            x, y, margin = _points(one.settings, cost, headline.measure).T
+            bars = np.minimum(margin, [y, 100 - y]) if headline.unit.is_percent else margin
             axes.errorbar(x, y, bars, elinewidth=0.8, zorder=3 - place / 100, **look)
-            axes.plot(*front(np.stack([x, y], axis=1)).T, color=colour, linewidth=0.8)
-            legend[method_name(same[0].method)] = Line2D([], [], **look)
-        style.plain_log_ticks(axes.xaxis)
-    scores = _points(comparison.settings, "traffic_bytes")[:, 1]
-    grid[0].set_ylim(max(0, 2 * scores.min() - 101), 100 - (100 - scores.max()) / 2)
-    grid[0].set_ylabel(f"{UNITS['accuracy'].title}, stretched near 100")
+            own = front(np.stack([x, y], axis=1), headline.sign)
+            axes.plot(*own.T, color=one.colour, linewidth=0.8)
+            for setting, *point in zip(one.settings, x, y, strict=True):
+                style.sign_point(axes, setting, point[0], point[1], one.colour)
+            legend[one.name] = Line2D([], [], **look)
+        _scale_x(axes, points[:, 0])
+        axes.set_xlabel(UNITS[cost].title)
+    scores = points[:, 1]
+    grid[0].set_ylabel(headline.unit.title)
+    if headline.unit.is_percent and scores.max() > STRETCH_ABOVE:
+        _stretch(grid[0])
+        grid[0].set_ylim(max(0, 2 * scores.min() - 101), 100 - (100 - scores.max()) / 2)
+        grid[0].set_ylabel(f"{headline.unit.title}, stretched near 100")
     legend["Pareto front"] = Line2D([], [], color=style.GREY, linewidth=4)
-    return style.finish(figure, legend, f"{comparison.conditions}. {comparison.seeds}")
+    return style.finish(figure, legend, f"{comparison.note} {headline.direction}")
 
 
-def _scale(axes: Axes, cost: str) -> None:
-    axes.set_xscale("log")
-    axes.set_xlabel(UNITS[cost].title)
+def _scale_x(axes: Axes, costs: np.ndarray) -> None:
+    if costs.max() > 10 * costs.min():
+        axes.set_xscale("log")
+        axes.autoscale(axis="x")
+        style.plain_log_ticks(axes.xaxis)
+    else:
+        axes.set_xlim(0, 1.15 * costs.max())
+
+
+def _stretch(axes: Axes) -> None:
     axes.set_yscale(
         "function",
         functions=(
@@ -90,11 +123,11 @@ def _scale(axes: Axes, cost: str) -> None:
     axes.set_yticks(TICKS, [f"{tick:g}" for tick in TICKS])
 
 
-def _points(settings: list[Setting], cost: str) -> np.ndarray:
-    """Rows of MiB, accuracy and its margin."""
+def _points(settings: list[Setting], cost: str, measure: str) -> np.ndarray:
+    """Rows of MiB, the score and its margin."""
     rows = []
     for setting in settings:
-        spent, accuracy = setting.measures["traffic_bytes"].mean(), setting.shown("accuracy")
+        spent, score = setting.measures["traffic_bytes"].mean(), setting.shown(measure)
         spent += setting.measures["setup_bytes"].mean() * (cost != "traffic_bytes")
-        rows.append((spent / MIB, accuracy.mean, accuracy.margin))
+        rows.append((spent / MIB, score.mean, score.margin))
     return np.array(rows)

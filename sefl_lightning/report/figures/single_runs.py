@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from sefl_lightning.report.exhibits import Exhibit, Kind
 from sefl_lightning.report.figures import style
+from sefl_lightning.report.marks import marked
 from sefl_lightning.report.measures import confusion_shares
 from sefl_lightning.report.replay import STATES, Replay
 from sefl_lightning.report.runs import Run
@@ -37,7 +38,10 @@ MAX_NAMED_CLASSES, MAX_NAME_LENGTH, MAX_TIMELINE_VEHICLES = 50, 24, 20
 def single_run_figures(study: Study) -> list[Kind]:
     def exhibit(setting: Setting, run: Run, draw: Callable[[Run, str], Figure]) -> Exhibit:
         caption = f"{study.variant(setting)}, {study.conditions(setting)}, seed={run.seed}"
-        identity = f"{run.result['config_hash']} {run.seed}"
+        caption = marked(caption, [run])
+        if run.stopped_by:
+            caption += f", after round {run.result['rounds']}"
+        identity = f"{run.setting} {run.seed}"
         replay = (lambda: Replay(run).for_the_page()) if draw is _map else None
         return Exhibit(caption, identity, partial(draw, run, caption), replay)
 
@@ -61,8 +65,8 @@ def single_run_figures(study: Study) -> list[Kind]:
         Kind(
             "partition",
             "Who holds which class",
-            "As Fig. 5 of the SeFL paper: training images, for each partition's first seed.",
-            exhibits((same[0] for same in partitions), _partition),
+            "As Fig. 5 of the SeFL paper: training samples, for each partition's first seed.",
+            exhibits((same[0] for same in partitions), _partition, _has_classes),
         ),
         Kind(
             "timeline",
@@ -74,7 +78,7 @@ def single_run_figures(study: Study) -> list[Kind]:
             "confusion",
             "Confusion matrix",
             "The last round's model on the test set, for each setting's first seed.",
-            exhibits(settings, _confusion),
+            exhibits(settings, _confusion, _has_classes),
         ),
         Kind(
             "map",
@@ -83,6 +87,10 @@ def single_run_figures(study: Study) -> list[Kind]:
             exhibits(settings, _map, lambda run: (run.folder / "positions.csv").exists()),
         ),
     ]
+
+
+def _has_classes(run: Run) -> bool:
+    return bool(run.result["classes"])
 
 
 def _had_trouble(run: Run) -> bool:
@@ -116,7 +124,7 @@ def _partition(run: Run, caption: str) -> Figure:
     blues = ListedColormap(colormaps["Blues"](np.linspace(0.15, 1, 200)))
     held = np.ma.masked_equal(counts, 0)
     image = axes.imshow(held, cmap=blues, vmin=0, aspect="auto", interpolation="none")
-    figure.colorbar(image, label="Training images")
+    figure.colorbar(image, label="Training samples")
     ticks = np.unique(np.linspace(0, len(holders) - 1, 12).round().astype(int))
     axes.set_yticks(ticks, holders[ticks])
     axes.set(xlabel="Class", ylabel="Vehicle with data")
@@ -164,7 +172,9 @@ def _timeline(run: Run, caption: str) -> Figure:
 
 def _map(run: Run, caption: str) -> Figure:
     replay = Replay(run)
-    figure, axes = _one_panel(5.6, 6.2)
+    (left, bottom), (width, height) = replay.corner, replay.size
+    inches = 4.9 if width < 2 * height else 7.3
+    figure, axes = _one_panel(inches + 0.7, inches * min(height / width, 1) + 1.4)
     axes.add_collection(
         LineCollection(list(replay.roads.reshape(-1, 2, 2)), colors="#dddddd", zorder=0)
     )
@@ -187,7 +197,6 @@ def _map(run: Run, caption: str) -> Figure:
                 legend[name] = axes.scatter(points[:, 0], points[:, 1], size, colour, marker=marker)
         aggregator = f", aggregator {frame.aggregator}" if frame.aggregator else ""
         axes.set_title(f"Round {frame.round}{aggregator}")
-    (left, bottom), side = replay.corner, replay.side
-    axes.set(xlim=(left, left + side), ylim=(bottom, bottom + side), aspect="equal")
+    axes.set(xlim=(left, left + width), ylim=(bottom, bottom + height), aspect="equal")
     axes.set(xlabel="x (m)", ylabel="y (m)")
     return style.finish(figure, legend, caption)

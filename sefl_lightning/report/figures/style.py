@@ -13,9 +13,10 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from sefl_lightning.report.comparison import Comparison
+from sefl_lightning.report.comparison import Comparison, with_code
+from sefl_lightning.report.marks import signs
 from sefl_lightning.report.names import assignment, value_text
-from sefl_lightning.report.setting import Setting
+from sefl_lightning.report.setting import Setting, runs_of
 
 RC: dict[Any, Any] = {
     "font.size": 9,
@@ -64,6 +65,7 @@ PANEL_TITLES = {
     "selection.fraction": "C = {}",
     "topology.share": "RSU share {}",
     "encoder.name": "{}",
+    "encoder.code": "{}",
 }
 MAX_COLUMNS = 4
 
@@ -92,16 +94,30 @@ def look(method: str) -> tuple[str, str]:
     return METHOD_LOOKS.get(method, spare)
 
 
-def styled_series(comparison: Comparison) -> list[Series]:
+def styled(named: list[tuple[str, list[Setting]]]) -> list[Series]:
+    """A method's first variant has its look. The others take looks that no one here has."""
+    own = [look(settings[0].method) for _, settings in named]
+    spare = [one for one in METHOD_LOOKS.values() if one[0] not in dict(own)]
     seen: Counter[str] = Counter()
-    styled = []
-    for settings in comparison.series():
-        colour, marker = look(settings[0].method)
+    found = []
+    for (name, settings), (colour, marker) in zip(named, own, strict=True):
         turn = seen[colour] % len(DASHES)
         seen[colour] += 1
-        name = comparison.name(settings)
-        styled.append(Series(name, settings, colour, marker, DASHES[turn], HATCHES[turn]))
-    return styled
+        if seen[colour] > 1 and spare:
+            colour, marker = spare.pop(0)
+        label = f"{name} {signs(runs_of(settings))}".rstrip()
+        found.append(Series(label, settings, colour, marker, DASHES[turn], HATCHES[turn]))
+    return found
+
+
+def styled_series(comparison: Comparison) -> list[Series]:
+    return styled([(comparison.name(settings), settings) for settings in comparison.series()])
+
+
+def sign_point(axes: Axes, setting: Setting, x: float, y: float, colour: str) -> None:
+    """Beside a point of runs that were untrained or stopped early."""
+    if text := signs(setting.runs):
+        axes.annotate(text, (x, y), xytext=(3, 3), textcoords="offset points", color=colour)
 
 
 def panel_grid(
@@ -121,11 +137,11 @@ def panel_grid(
 
 def panel_title(comparison: Comparison, panel: list[Setting], keys: list[str]) -> str:
     parts = []
-    for key in keys:
-        if (value := panel[0].values.get(key)) is not None:
+    for key in with_code(keys):
+        if (value := panel[0].values.get(key)) not in (None, "none"):
             parts.append(PANEL_TITLES[key].format(value_text(value)))
-        elif len(comparison.levels([key])) > 1:
-            parts.append(assignment(key, None))
+        elif key in keys and len(comparison.levels([key])) > 1:
+            parts.append(assignment(key, value))
     return ", ".join(parts)
 
 

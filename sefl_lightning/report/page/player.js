@@ -6,9 +6,9 @@ const VEHICLE_LOOKS = [["#999999", 3], ["#0072B2", 4], ["#D55E00", 8]];
 
 function drawFrame(canvas, replay, frame) {
   const pen = canvas.getContext("2d");
-  const size = canvas.width;
+  const size = Math.max(canvas.width, canvas.height);
   const scale = size / replay.side;
-  const place = (x, y) => [(x - replay.corner[0]) * scale, size - (y - replay.corner[1]) * scale];
+  const place = (x, y) => [(x - replay.corner[0]) * scale, canvas.height - (y - replay.corner[1]) * scale];
   const disc = (x, y, radius, colour) => {
     pen.fillStyle = colour;
     pen.beginPath();
@@ -36,7 +36,7 @@ function drawFrame(canvas, replay, frame) {
     for (let at = 0; at < packed.byteLength; at += VEHICLE_BYTES) {
       if (packed.getUint8(at + 4) !== state) continue;
       const [x, y] = [at, at + 2].map((offset) => (packed.getUint16(offset, true) / 0xffff) * size);
-      disc(x, size - y, radius, colour);
+      disc(x, canvas.height - y, radius, colour);
     }
   });
   replay.stations.forEach(([x, y], number) => {
@@ -73,6 +73,7 @@ for (const player of document.querySelectorAll(".player")) {
   };
   const step = () => (slider.valueAsNumber < last ? show(slider.valueAsNumber + 1) : pause());
 
+  [canvas.width, canvas.height] = replay.size.map((length) => (1000 * length) / replay.side);
   slider.max = last;
   slider.addEventListener("input", () => {
     pause();
