@@ -87,6 +87,8 @@ def sweeps(study: Study, along: Sequence[str], panels: Sequence[str] = ()) -> li
     for comparison in comparisons(study, along, panels):
         moving = [one for series in comparison.series() if moves(series) for one in series]
         swept = {setting.method for setting in moving}
+        if "selection.name" in along:  # A rule with other keys than its baselines is one of them.
+            swept.clear()
         # A swept method's other variants belong to other sweeps, and would crowd this one.
         kept = [one for one in comparison.settings if one in moving or one.method not in swept]
         if moving:
@@ -109,7 +111,7 @@ def _companions(study: Study, leader: str) -> list[str]:
 
 
 def _size(comparison: Comparison) -> tuple[int, int]:
-    rounds = sum(run.result["rounds"] for run in runs_of(comparison.settings))
+    rounds = sum(run.result["rounds"] for run in runs_of(comparison.settings) if run.trained)
     return len(comparison.settings), rounds
 
 

@@ -30,7 +30,7 @@ class Estimate:
         if math.isnan(self.margin):
             return mean
         if self.is_range:
-            return f"{mean} ({'both' if low == high else f'{low} and {high}'})"
+            return mean if low == high else f"{mean} ({low} and {high})"
         return f"{mean} ± {self.margin:,.{places}f}"
 
 

@@ -55,7 +55,7 @@ UNITS = {
     "compute_seconds_a_round": Unit("Compute (s a round)"),
     "communication_seconds_a_round": Unit("Communication (s a round)"),
     "waiting_seconds_a_round": Unit("Waiting (s a round)"),
-    "busy_seconds_a_round": Unit("Compute and communication (s a round)"),
+    "busy_seconds_a_round": Unit("Delay (s a round)"),
     "joules_a_round": Unit("Energy (J a round)"),
     "round": Unit("Rounds", decimals=1),
     "global_rounds": Unit("Global rounds", decimals=1),

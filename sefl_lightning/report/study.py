@@ -26,7 +26,8 @@ def is_variant_key(key: str) -> bool:
 
 class Study:
     def __init__(self, settings: list[Setting]) -> None:
-        self.keys = list(dict.fromkeys(key for setting in settings for key in setting.values))
+        keys = dict.fromkeys(key for setting in settings for key in setting.values)
+        self.keys = sorted(keys, key=lambda key: key != ENGINE)
         self.variant_keys = [key for key in self.keys if is_variant_key(key)]
         self.condition_keys = [key for key in self.keys if not is_variant_key(key)]
         self.varied = _telling(settings, self.condition_keys)
@@ -139,7 +140,15 @@ def _telling(settings: list[Setting], keys: list[str]) -> list[str]:
         within_an_option = any(len(grouped(same, [key])) > 1 for same in options)
         return within_an_option or (differs(settings, key) and not key.endswith("._target_"))
 
-    return list(filter(tells, keys))
+    telling = list(filter(tells, keys))
+
+    def is_implied(key: str) -> bool:
+        """A callback's class, say, whose other keys already show that it is there."""
+        own = key.removesuffix("_target_")
+        shown = any(other.startswith(own) and other != key for other in telling)
+        return own != key and shown and not differs(settings, key)
+
+    return [key for key in telling if not is_implied(key)]
 
 
 def _assignments(setting: Setting, keys: Iterable[str], without: Collection[str] = ()) -> str:

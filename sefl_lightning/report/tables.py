@@ -34,6 +34,7 @@ WORST = tuple(
     f"{which}_{of}_accuracy" for of in ("class", "vehicle") for which in ("mean", "worst")
 )
 DIFFERENCES = ("traffic_bytes", "setup_bytes", "seconds_a_round", "joules_a_round")
+PARTICIPATION = " Participation is the share of vehicles with data whose upload ever counted."
 TARGET_RULE = (
     "Until the first scored round that meets the target, so eval_every limits the precision. "
     "Where only some seeds reached it, > marks a lower bound on the mean, with the others counted "
@@ -68,15 +69,13 @@ def result_tables(study: Study, targets: Sequence[float]) -> list[Kind]:
         whole(
             "costs",
             "Time and energy",
-            "Simulated. Each seed counts over the rounds that it ran. Backhaul is for the whole run.",
+            "Simulated, over the rounds that each seed ran. Backhaul is for the whole run.",
             measures(*ROUND_COSTS),
         ),
         whole(
             "uploads",
             "What became of the uploads",
-            "As shares of all uploads."
-            + " Participation is the share of vehicles with data whose upload ever counted."
-            * study.has("participation"),
+            "As shares of all uploads." + PARTICIPATION * study.has("participation"),
             measures(*(f"{fate}_share" for fate in UPLINK_FATES), "participation"),
         ),
     ]
@@ -130,12 +129,23 @@ def _conditions(study: Study) -> Table:
     return Table(["Conditions", "Keys that differ"], list(map(list, rows.items())), 2, wraps=True)
 
 
+def _swept(study: Study) -> list[str]:
+    """The few keys that keep their columns: the engine, and then those that differ all alone."""
+
+    def differs_alone(key: str) -> bool:
+        others = [other for other in study.varied if other != key]
+        return any(len(grouped(same, [key])) > 1 for same in grouped(study.settings, others))
+
+    keys = [key for key in study.varied if key == ENGINE or differs_alone(key)]
+    return keys[: MAX_CONDITION_COLUMNS - 1]
+
+
 def _labelled(
     study: Study, header: list[str], rows: list[tuple[Setting, list[str]]], text_columns: int = 1
 ) -> Table:
-    """With the conditions that differ in front: a column each, or else one for their number."""
+    """With the conditions that differ in front: a column each or, if many, their number."""
     numbered, numbers = len(study.varied) > MAX_CONDITION_COLUMNS, _condition_numbers(study)
-    keys = [key for key in study.varied if key == ENGINE or not numbered]
+    keys = _swept(study) if numbered else study.varied
 
     def conditions(setting: Setting) -> list[str]:
         values = (value_text(setting.values.get(key, NOTHING)) for key in keys)

@@ -30,6 +30,9 @@ def settings_for(method, rounds, keys):
         "channel.threshold": 1,
         "topology.name": "star",
         "selection.name": "all",
+        "objective.name": "classification",
+        "model.name": "encoder",
+        "code": "e0",
     } | OWN_KEYS.get(method, {})
     if "topology.aggregator" in settings:
         settings |= {"topology.name": "rsu", "topology.share": None, "selection.fraction": 0.4}
@@ -45,12 +48,15 @@ def write_csv(path, header, *rows):
         csv.writer(file).writerows([header, *rows])
 
 
-def write_run(root, method="sefl", seed=0, curve=(0.5, 0.75), keys=None, cost=1, **fields):
+def write_run(
+    root, method="sefl", seed=0, curve=(0.5, 0.75), keys=None, cost=1, logged=None, **fields
+):
     """A round costs `cost` times: 3 MiB up, 1 MiB down, 10 s (2 s of compute) and 7 J.
 
     Every second round is global. The test set has 4 images of class 0 and 16 of class 1.
     """
-    rounds = len(curve)
+    rounds, regression = len(curve), (keys or {}).get("objective.name") == "regression"
+    metrics = ("rmse", "mae", "loss") if regression else (*SCORES, "loss")
     settings = settings_for(method, rounds, keys or {})
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
     folder = root / f"{digest}-seed{seed}"
@@ -58,7 +64,9 @@ def write_run(root, method="sefl", seed=0, curve=(0.5, 0.75), keys=None, cost=1,
     rows = [
         {
             "round": round,
-            **{f"test_{name}": score and score - 0.01 * less for less, name in enumerate(SCORES)},
+            **{f"test_{name}": score and score - 0.01 * less for less, name in enumerate(metrics)},
+            "train_loss": 1 / round,
+            **{name: own[round - 1] for name, own in (logged or {}).items()},
             "uplink_bytes": int(3 * 2**20 * cost * round),
             "downlink_bytes": int(2**20 * cost * round),
             "backhaul_bytes": 2**19 * round,
@@ -89,11 +97,14 @@ def write_run(root, method="sefl", seed=0, curve=(0.5, 0.75), keys=None, cost=1,
             for at in range(1, rounds + 1, 2)
             for line in (f"{at},500,{at},-1,0", f"{at},90,90,0,1")
         ]
+    if regression:
+        del tables["confusion"]
+        tables["vehicles"][0] = "vehicle,val_loss"
     for name, lines in tables.items():
         (folder / f"{name}.csv").write_text("\n".join(lines) + "\n")
     result = {
-        "format_version": 1,
-        **{group: settings[f"{group}.name"] for group in ("method", "encoder", "data")},
+        "format_version": 2,
+        **{group: settings[f"{group}.name"] for group in ("method", "encoder", "model", "data")},
         **{key.removeprefix("test_"): value for key, value in rows[-1].items()},
         "split": settings["data.split"],
         "seed": seed,
@@ -103,7 +114,16 @@ def write_run(root, method="sefl", seed=0, curve=(0.5, 0.75), keys=None, cost=1,
         "setup_bytes": 50 * 2**20,
         "messages": {"on_time": 2, "late": 1, "dropped": 0, "lost": 1, "diverged": 0},
         "road_km": None,
-        "classes": ["stop", "yield"],
+        "classes": [] if regression else ["stop", "yield"],
+        "objective": {
+            "name": settings["objective.name"],
+            "headline": metrics[0],
+            "higher_is_better": not regression,
+        },
+        "metrics": {name: rows[-1][f"test_{name}"] for name in metrics},
+        "val_metrics": {},
+        "trained": True,
+        "stopped_by": None,
         "config_hash": digest,
         "settings": settings,
     }

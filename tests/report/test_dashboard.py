@@ -28,10 +28,14 @@ def records(path):
 
 
 def test_panels_use_only_what_a_real_run_logs(train):
-    run = train("logger=wandb", "logger.offline=true", "partition=dirichlet", "rounds=2")
+    run = train(
+        "logger=wandb", "logger.offline=true", "partition=dirichlet", "rounds=2", "method=tfl"
+    )
     (path,) = run.folder.glob("wandb/offline-*/*.wandb")
     found = list(records(path))
     steps = [{item.key or item.nested_key[0] for item in one.history.item} for one in found]
+    steps.append({item.key or item.nested_key[0] for one in found for item in one.summary.update})
+    steps[-1] |= {"round"} | ({"participation", "waiting_seconds"} - run.result.keys())
     config = {
         item.key: {"value": json.loads(item.value_json)}
         for one in found
@@ -46,7 +50,7 @@ def test_panels_use_only_what_a_real_run_logs(train):
 
     view = build_workspace("team", "project")._to_model().spec.model_dump(by_alias=True)["section"]
     grouping = [configured(key["name"]) for key in view["runSets"][0]["grouping"]]
-    assert grouping == ["sefl cnn", run.result["config_hash"]]
+    assert grouping == ["tfl cnn", run.result["config_hash"]]
     panels = [one for section in view["panelBankConfig"]["sections"] for one in section["panels"]]
     assert len(panels) > 20
     for panel in panels:
@@ -93,3 +97,12 @@ def test_a_refusal_is_one_line(save):
     save.side_effect = wandb.errors.CommError("no such project")
     with pytest.raises(SystemExit, match=r"Error: .*no such project.*--project"):
         main([])
+
+
+def test_panels_follow_the_metric(save):
+    main(["--metric", "rmse", "mae", "--logged", "drift"])
+    (workspace,) = save.call_args.args
+    panels = [panel for section in workspace.sections for panel in section.panels]
+    assert "accuracy" not in repr(panels).lower()
+    for name in ("test_rmse", "val_rmse", "test_mae", "train_loss", "drift", "participation"):
+        assert f"'{name}'" in repr(panels)

@@ -1,12 +1,9 @@
 import itertools
 
-import numpy as np
 import pytest
 from pytest import approx
 
 from sefl_lightning.report.build import kinds_of
-
-T_ONE_DEGREE = np.tan(np.pi * 0.475)  # Student's t with one degree of freedom is Cauchy.
 
 
 def lines(axes):
@@ -46,7 +43,7 @@ def test_accuracy_by_alpha(add_run, made):
     assert lines(tight) == [approx([65, 84]), approx([35, 54])]
     assert lines(loose) == [approx([72, 91]), approx([42, 61])]
     interval = tight.containers[0].lines[2][0].get_segments()[0][:, 1]
-    assert interval == approx([65 - T_ONE_DEGREE, 65 + T_ONE_DEGREE])
+    assert interval == approx([64, 66])  # Two seeds give their range.
 
 
 @pytest.mark.parametrize(
@@ -155,3 +152,29 @@ def test_pictures_of_one_run(add_run, made, vehicles):
     assert made("confusion")[0].axes[0].images[0].get_array().tolist() == [[25, 75], [12.5, 87.5]]
     assert made("partition")[0].axes[0].images[0].get_array().tolist() == [[30, None], [None, 50]]
     assert sorted(legend(*made("timeline"))) == ["Late (1)", "Lost (1)", "On time (2)"]
+
+
+def test_a_rule_of_ones_own_shares_a_figure_with_its_baselines(add_run, made):
+    add_run("fedavg", keys={"selection.name": "mine", "selection.fraction": 0.1})
+    add_run("fedavg", keys={"aggregation.name": "median", "privacy.name": "gaussian"})
+    add_run("fedavg")
+    (figure,) = made("accuracy-against-rounds")
+    (axes,) = figure.axes
+    assert len({line.get_color() for line in axes.lines}) == len(set(legend(figure))) == 3
+    assert "FedAvg (selection=mine, selection.fraction=0.1)" in legend(figure)
+
+
+def test_a_rule_without_a_fraction_stands_in_every_fractions_panel(add_run, made):
+    add_run("tfl")
+    for fraction in (0.1, 0.5):
+        add_run("tfl", keys={"selection.name": "random", "selection.fraction": fraction})
+    (figure,) = made("accuracy-against-rounds")
+    panels = [(axes.get_title().partition(",")[0], len(axes.lines)) for axes in figure.axes]
+    assert panels == [("C = 0.1", 2), ("C = 0.5", 2)]
+
+
+def test_a_straight_roads_map_is_no_square(add_run, made):
+    folder = add_run("flexible")
+    (folder / "stations.csv").write_text("station,x,y,range\n0,100,0,100\n1,900,0,100\n")
+    (axes,) = made("map")[0].axes
+    assert (axes.get_xlim(), axes.get_ylim()) == (approx((-20, 1020)), approx((-120, 120)))

@@ -72,7 +72,7 @@ def test_a_run_found_twice_counts_once(add_run, runs, caplog):
     assert frames.summary["seeds"].tolist() == [1]
     assert len(frames.rounds) == 2
     assert caplog.text.count("repeats") == 2
-    assert caplog.text.count("accuracies differ") == 1
+    assert caplog.text.count("differ in accuracy") == 1
 
 
 def test_rows_past_the_result_are_ignored(add_run, runs):
@@ -105,7 +105,7 @@ def edited(**fields):
         ("result.json", lambda text: "[]", "corrupt or not ours"),
         ("result.json", edited(accuracy=math.nan), "corrupt or not ours"),
         ("result.json", edited(format_version=3), "later release"),
-        ("result.json", edited(accuracy=None), "valid accuracy"),
+        ("result.json", edited(metrics={"accuracy": None}), "valid accuracy"),
         ("rounds.csv", lambda text: "\n".join(text.splitlines()[:2]), "short of its 2 rounds"),
         ("rounds.csv", lambda text: text[:-40], "short of its 2 rounds"),
         ("rounds.csv", lambda text: "", "corrupt"),

@@ -34,3 +34,10 @@ def test_a_codec_is_named_beside_a_run_without_one(add_run, study):
     add_run("tfl", keys={"codec.name": "fp16"})
     found = study()
     assert sorted(map(found.variant, found.settings)) == ["TFL (codec=fp16)", "TFL (codec=none)"]
+
+
+def test_equal_traffic_gets_a_plain_axis(add_run, made):
+    for method in ("sefl", "tfl"):
+        add_run(method, cost=1.14555)
+    axes = made("pareto")[0].axes[0]
+    assert (axes.get_xscale(), axes.get_xlim()[0]) == ("linear", 0)

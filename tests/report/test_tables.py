@@ -25,8 +25,8 @@ def test_targets_say_who_reached_them(add_run, made):
     add_run(seed=1, curve=[0.1, 0.6, 0.7, 0.7])
     every, some, none = records(*made("to-target", [0.6, 0.8, 0.95]))
     assert list(every.values())[1:] == [
-        *("60%", "2/2", "2.0 ± 0.0", "1.0 ± 0.0", "60 ± 0"),
-        *("8.00 ± 0.00", "50.0 ± 0.0", "20.0 ± 0.0"),
+        *("60%", "2/2", "2.0", "1.0", "60"),
+        *("8.00", "50.0", "20.0"),
     ]
     assert (some["Seeds reaching it"], some["Rounds"]) == ("1/2", "> 3.0")
     assert (none["Seeds reaching it"], none["Rounds"]) == ("0/2", "—")
@@ -56,3 +56,29 @@ def test_setup_stands_beside_traffic_in_every_table(add_run, made):
     for name in ("results", "differences", "to-target"):
         header = made(name)[0].header
         assert header[header.index("Traffic (MiB)") + 1] == "Set-up (MiB)"
+
+
+def test_two_seeds_are_both_shown(add_run, made):
+    add_run(seed=0, curve=[0.9, 0.9])
+    add_run(seed=1, curve=[0.1, 0.9])
+    assert records(*made("to-target"))[0]["Rounds"] == "1.5 (1.0 and 2.0)"
+
+
+def test_many_keys_get_a_number_and_a_table_of_their_own(add_run, made):
+    for threshold, size in ((1, 1), (2, 1), (1, 2)):
+        add_run(keys={"channel.threshold": threshold} | dict.fromkeys("abcde", size))
+    (results,), (conditions,) = made("results"), made("conditions")
+    assert results.header[:3] == ["Conditions", "channel.threshold", "Method"]
+    assert [row[:2] for row in results.rows] == [["#1", "1"], ["#2", "1"], ["#3", "2"]]
+    assert conditions.rows[1] == ["#2", "channel.threshold=1, a=2, b=2, c=2, d=2, e=2"]
+
+
+def test_waiting_and_participation_are_shown_where_runs_have_them(add_run, made):
+    add_run("tfl")
+    assert "Waiting (s a round)" not in made("costs")[0].header
+    assert len(made("seconds-by-encoder")) == 0
+    add_run("sefl", waiting_seconds=30, simulated_seconds=50, participation=0.4)
+    assert [row["Waiting (s a round)"] for row in records(*made("costs"))] == ["15.0", "—"]
+    assert [row["Participation (%)"] for row in records(*made("uploads"))] == ["40.0", "—"]
+    (figure,) = made("seconds-by-encoder")
+    assert [axes.patches[0].get_height() for axes in figure.axes] == [2, 8, 15]

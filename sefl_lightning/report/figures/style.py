@@ -117,7 +117,7 @@ def styled_series(comparison: Comparison) -> list[Series]:
 def sign_point(axes: Axes, setting: Setting, x: float, y: float, colour: str) -> None:
     """Beside a point of runs that were untrained or stopped early."""
     if text := signs(setting.runs):
-        axes.annotate(text, (x, y), xytext=(3, 3), textcoords="offset points", color=colour)
+        axes.annotate(text, (x, y), xytext=(5, 3), textcoords="offset points", color=colour)
 
 
 def panel_grid(

@@ -89,8 +89,8 @@ def sweep_figures(study: Study) -> list[Kind]:
             kind(
                 f"seconds-by-{network}",
                 "Simulated seconds a round",
-                "As Fig. 10 of the SeFL paper. A round lasts its compute, its communication and any "
-                "waiting for the next round.",
+                "As Fig. 10 of the SeFL paper. A round lasts its compute, its communication and "
+                "any waiting for the next round.",
                 Chart((key,), network.title(), times, THRESHOLD, log_y=True),
             )
             for network, key in networks.items()
@@ -121,7 +121,8 @@ def sweep_figures(study: Study) -> list[Kind]:
         kind(
             "ablation",
             "Selection and aggregator, apart",
-            "The two parts of flexible aggregation, each with and without the other.",
+            "The two parts of flexible aggregation, each with and without the other. The "
+            "delay is compute and communication, without waiting.",
             Chart(
                 ("selection.name", "topology.aggregator"),
                 "Selection and aggregator",
