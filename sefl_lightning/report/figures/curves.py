@@ -1,6 +1,7 @@
 """Scores, losses and logged metrics as a run goes on."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -176,7 +177,11 @@ def _curve(
         axes.plot(x, found.mean, markevery=[-1], **series.line)
         style.sign_point(axes, setting, x[-1], found.mean[-1], series.colour)
     if _is_uneven(values):
-        thin = series.line | {"linewidth": 0.6, "markersize": 2.5, "markevery": [-1]}
+        thin: dict[str, Any] = series.line | {
+            "linewidth": 0.6,
+            "markersize": 2.5,
+            "markevery": [-1],
+        }
         for seed in values.dropna(axis=1, how="all"):
             own = values[seed].notna()
             axes.plot(spent[seed][own].to_numpy(), values[seed][own].to_numpy(), **thin)
