@@ -100,7 +100,8 @@ class Report:
 
 
 def kinds_of(study: Study, targets: Sequence[float] | None) -> list[Kind]:
-    results, *other_tables = result_tables(study, study.headline.targets(targets))
+    tables = result_tables(study, study.headline.targets(targets))
+    first = sum(table.name in ("results", "conditions") for table in tables)
     figures = [*pareto_figures(study), *sweep_figures(study), *curve_figures(study)]
-    kinds = [results, *figures, *other_tables, *single_run_figures(study)]
+    kinds = [*tables[:first], *figures, *tables[first:], *single_run_figures(study)]
     return [kind for kind in kinds if kind.exhibits]
