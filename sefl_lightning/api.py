@@ -37,13 +37,13 @@ def _run(
     searching: bool,
 ) -> tuple[Path, float | None]:
     typed = [with_path_quoted(word) for word in overrides]
-    config, resumed, default = launch.compose(typed, config_dir, searching)
+    config, resumed, default = launch.compose(typed, config_dir, searching, folder)
 
     from sefl_lightning.run.job import run_job
     from sefl_lightning.run.tracking import Labels
 
     by_job = not folder and default.parent.name.startswith("slurm-")
-    chosen = resumed or RunFolder(Path(folder or default).absolute(), by_job)
+    chosen = resumed or RunFolder(default, by_job)
     try:
         outcome = run_job(config, chosen, Labels(), resuming=bool(resumed))
     finally:

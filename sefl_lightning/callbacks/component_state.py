@@ -14,7 +14,9 @@ class ComponentState(Callback):
 
     def __init__(self, components: dict[str, Any]) -> None:
         """Make it before any of them is used."""
-        self._components = components
+        self._components = components = {
+            group: own for group, own in components.items() if own is not None
+        }
         self._snapshots = Snapshots(list(components.values()))
         self._generators: list[Any] | None = None
 
@@ -25,7 +27,7 @@ class ComponentState(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for group, state in state_dict["components"].items():
             try:
-                self._snapshots.restore(self._components[group], state)
+                self._snapshots.restore(state)
             except Unsaved as error:
                 raise InputError(
                     f"This run cannot be resumed: its {group} holds a {error}, which a checkpoint "

@@ -66,7 +66,7 @@ class Recorder(Stateful, Checkpoint):
         round = self._orchestrator.round
         require(round, "A callback stopped the run before its first round. Let it run one.")
         if round == len(self.history):  # The run was stopped before this round began.
-            row = self.history[-1] = self.history[-1] | self._scores()
+            row = self.history[-1] = self.history[-1] | self._scores() | self._totals()
             self._write_all()
         else:
             self.history.append(row := self._row(trainer))

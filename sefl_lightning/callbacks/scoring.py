@@ -1,7 +1,6 @@
 """Scores the model on the validation and the test data, as the objective says."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from sefl_lightning.core.errors import require
 from sefl_lightning.core.global_randomness import seeded
 from sefl_lightning.core.structure import as_float32, map_tensors
 from sefl_lightning.federation.method import FederatedMethod
+from sefl_lightning.models.weights import in_eval_mode
 from sefl_lightning.objectives.scores import Tally, headline_of
 from sefl_lightning.training import process_group
 from sefl_lightning.training.inputs import targets_of
@@ -38,6 +38,7 @@ class Scoreboard(Callback):
         self.scores: dict[str, Scores] = {"val": {}, "test": {}}
         self.round = 0
         """The round that `scores` are from."""
+        self._scored_sums: list[float] = []
         count = len(method.task.data.corpus.labels)
         self.losses = np.full(count, np.nan)
         self.labels, self.predictions = np.full((2, count), -1)
@@ -57,16 +58,21 @@ class Scoreboard(Callback):
             trainer.callback_metrics[f"val_{name}"] = torch.tensor(number, dtype=torch.float64)
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._weight_sums() != self._scored_sums:  # A callback may have put the best ones back.
+            self._method.forget_predictions()
         self.score(self.round)
+
+    def _weight_sums(self) -> list[float]:
+        return [float(own.detach().sum()) for own in self._method.parameters()]
 
     def score(self, round: int) -> None:
         method, self.round = self._method, round
         if method.is_scored:
             return
         split = method.task.data.split
-        with _evaluating(method):
+        with in_eval_mode(method), torch.no_grad(), seeded(method.task.seed):
             self.scores = {"val": self._score(split.val), "test": self._score(split.test)}
-        method.is_scored = True
+        method.is_scored, self._scored_sums = True, self._weight_sums()
         require(
             self.headline in self.scores["test"],
             f"The objective's headline {self.headline} is not among its metrics "
@@ -87,7 +93,7 @@ class Scoreboard(Callback):
             for own, (predictions, targets, losses) in zip(batches, found, strict=True):
                 tally.add(predictions, targets, losses)
                 self.losses[own] = np.nan if losses is None else losses.numpy()
-                if self._objective.classes:
+                if self._objective.class_names:
                     self.labels[own], self.predictions[own] = map(_classes, (targets, predictions))
         return tally.scores()
 
@@ -121,15 +127,3 @@ def _can_join(found: list[list[Any]]) -> bool:
         for batch in found
         for own, like in zip(batch[::-1], found[0][::-1], strict=True)
     )
-
-
-@contextmanager
-def _evaluating(method: FederatedMethod) -> Iterator[None]:
-    modes = {module: module.training for module in method.modules()}
-    method.eval()
-    try:
-        with torch.no_grad(), seeded(method.task.seed):
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

@@ -1,7 +1,7 @@
 """Ends a run before its last round, and remembers that it has ended."""
 
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, Timer
 
 from sefl_lightning.callbacks.scoring import Scoreboard
 from sefl_lightning.core.state import Stateful
@@ -35,6 +35,7 @@ class Stopping(Stateful, Checkpoint):
         self.reason = self._reason(trainer)
         if self.reason:
             trainer.should_stop = True
+            self._orchestrator.charge_the_rest()
             self._scoreboard.score(round)
 
     def _reason(self, trainer: Trainer) -> str | None:
@@ -49,5 +50,8 @@ class Stopping(Stateful, Checkpoint):
                 return "stop_at"
         if not trainer.should_stop:
             return None
+        timers = (own for own in trainer.callbacks if isinstance(own, Timer))  # type: ignore[attr-defined]
+        if any((own.time_remaining() or 0) < 0 for own in timers):
+            return "trainer.max_time"
         early = (own for own in trainer.early_stopping_callbacks if isinstance(own, EarlyStopping))
         return "EarlyStopping" if any(own.stopped_epoch for own in early) else "trainer.should_stop"

@@ -5,7 +5,6 @@ and layout do not count.
 """
 
 import ast
-import inspect
 import json
 import sys
 import sysconfig
@@ -16,10 +15,11 @@ from functools import cache
 from importlib.util import find_spec, resolve_name
 from itertools import filterfalse
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.core.live_source import module_name, read_live
 
 PACKAGE = "sefl_lightning"
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -44,10 +44,10 @@ def source_digest(*things: Any) -> str:
 def digests_behind(*things: Any) -> dict[str, str]:
     """By module, for these classes, functions, modules or names of modules."""
     digests: dict[str, str] = {}
-    waiting = [_module_name(thing) for thing in things]
+    waiting = [module_name(thing) for thing in things]
     for thing in things:
-        if _module_name(thing) == "__main__" and not isinstance(thing, str):
-            waiting += _read_live(thing, digests)
+        if module_name(thing) == "__main__" and not isinstance(thing, str):
+            waiting += read_live(thing, digests)
     seen = {"__main__", ""}
     while waiting:
         if (name := waiting.pop()) in seen:
@@ -61,20 +61,25 @@ def digests_behind(*things: Any) -> dict[str, str]:
 
 
 def is_ours(thing: Any) -> bool:
-    return _module_name(thing).partition(".")[0] == PACKAGE
+    return module_name(thing).partition(".")[0] == PACKAGE
 
 
 def is_users(thing: Any) -> bool:
     """Defined neither here nor in an installed library."""
-    name = _module_name(thing)
+    name = module_name(thing)
     return name == "__main__" or (not is_ours(name) and _source(name) is not None)
 
 
-def forget_edited_modules() -> None:
+def known_modules() -> int:
+    return len(_sources)
+
+
+def forget_edited_modules() -> bool:
     """If a user's file has changed since it was imported, all of theirs are imported afresh."""
     theirs = {name: source for name, source in _sources.items() if not is_ours(name)}
-    if any(_stamp(source.path) != source.stamp for source in theirs.values()):
+    if edited := any(_stamp(source.path) != source.stamp for source in theirs.values()):
         _forget(list(theirs))
+    return edited
 
 
 def forget_modules_in(folder: Path) -> None:
@@ -87,13 +92,6 @@ def _forget(names: list[str]) -> None:
         # Python takes its compiled copy for current if the second and the size are the same.
         if compiled := getattr(sys.modules.pop(name, None), "__cached__", None):
             Path(compiled).unlink(missing_ok=True)
-
-
-def _module_name(thing: Any) -> str:
-    if isinstance(thing, str):
-        return thing
-    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "")
-    return name if isinstance(name, str) else ""
 
 
 def _source(name: str) -> Source | None:
@@ -182,8 +180,14 @@ def _imported_at_run_time(name: str) -> list[str]:
     """What a user's module holds, by whatever means it got it."""
     if is_ours(name) or name not in sys.modules:
         return []
-    held = vars(sys.modules[name]).values()
-    return [_module_name(own) for own in held if isinstance(own, ModuleType | type | FunctionType)]
+    held = list(vars(sys.modules[name]).values())
+    # A package gains each of its modules as an attribute once anybody imports that.
+    held = [
+        own
+        for own in held
+        if not (isinstance(own, ModuleType) and own.__name__.startswith(f"{name}."))
+    ]
+    return [module_name(own) for own in held if isinstance(own, ModuleType | type | FunctionType)]
 
 
 def _meaning(node: Any) -> Any:
@@ -198,44 +202,3 @@ def _meaning(node: Any) -> Any:
 
 def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _read_live(thing: Any, digests: dict[str, str]) -> list[str]:
-    """Digests what was typed into a script or notebook, and returns the modules that it uses."""
-    if _module_name(thing) != "__main__" or not isinstance(thing, type | FunctionType):
-        return [_module_name(thing)]
-    key = f"__main__.{thing.__qualname__}"
-    if key in digests:
-        return []
-    digests[key] = ""
-    members = vars(thing) if isinstance(thing, type) else {"function": thing}
-    parts, used = [], [*getattr(thing, "__bases__", ())]
-    modules: list[str] = []
-    for name, member in members.items():
-        function = inspect.unwrap(getattr(member, "fget", member))
-        if isinstance(function, FunctionType):
-            for code in code_objects(function.__code__):
-                known = [function.__globals__.get(own) for own in code.co_names]
-                values = [*code.co_consts, *known, *(function.__defaults__ or ())]
-                parts.append([name, code.co_code.hex(), code.co_names, *map(_literal, values)])
-                used += known
-                modules += code.co_names  # In case it imports them itself.
-        elif not name.startswith("__"):
-            parts.append([name, _literal(member)])
-    digests[key] = fingerprint(parts)
-    return modules + [module for own in used for module in _read_live(own, digests)]
-
-
-def code_objects(code: CodeType) -> Iterator[CodeType]:
-    """With those of the functions and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from code_objects(constant)
-
-
-def _literal(value: Any) -> Any:
-    """Constants only: a list or a dict may be something that the run fills."""
-    if isinstance(value, tuple):
-        return [_literal(own) for own in value]
-    return repr(value) if isinstance(value, int | float | str | bytes) else None

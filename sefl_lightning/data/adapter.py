@@ -28,6 +28,17 @@ from sefl_lightning.data.workers import Workers
 
 log = logging.getLogger(__name__)
 BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
+THROUGH_TRANSFORMS = "come from the training loader, and pass through its random transforms."
+SHORTEST_BLOCK = 5
+# Each process of a run reads all the data.
+ONE_PROCESS = {
+    "world_size": 1,
+    "num_devices": 1,
+    "num_nodes": 1,
+    "global_rank": 0,
+    "local_rank": 0,
+    "is_global_zero": True,
+}
 STRATA, EXAMPLE_ROWS = 10, 3
 Request = tuple[np.ndarray, int | None]
 """Rows, all of one loader, and the seed of a training batch's random transforms."""
@@ -87,11 +98,9 @@ class DataModuleAdapter(FederatedData):
     def read(self) -> Corpus:
         found = self.survey
         sides = np.repeat([part.name for part in self.parts], np.diff(self._starts))
-        in_val, in_test = self._held_out(sides == "val", sides == "test")
-        labels, classes = self._labels()
         trained = sides == "train"
-        if copies := np.isin(found.hashes[in_test, 0], found.hashes[trained, 0]).sum():
-            log.warning(f"{copies:,} test inputs are in the training data too")
+        in_val, in_test = self._held_out(trained, sides == "val", sides == "test")
+        labels, classes = self._labels()
         vehicles, seen_by = _numbered(found.names[:, 0], trained, "vehicle")
         require(
             len(vehicles) < max(trained.sum(), 2),
@@ -105,21 +114,34 @@ class DataModuleAdapter(FederatedData):
         if not in_test.any():
             self.split_name = self.val_split
             log.info("There is no test loader, so a tenth of the training data is the test set")
+        if self.survey.random and not in_test.any():
+            log.warning(f"The test samples {THROUGH_TRANSFORMS} Add a test loader without them.")
+        elif self.survey.random and not in_val.any() and self.val_fraction:
+            log.warning(f"The validation samples {THROUGH_TRANSFORMS} Add a loader without them.")
         return Corpus(
             *(labels, classes, in_test, tracks.ravel() if drives else None, vehicles, seen_by),
             official_val=in_val if in_val.any() else None,
             official_train=trained,
+            series=_series(seen_by, found.hashes[:, 1], trained),
         )
 
-    def _held_out(self, in_val: np.ndarray, in_test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Validation data may steer a run, so it is never the test data."""
+    def _held_out(
+        self, trained: np.ndarray, in_val: np.ndarray, in_test: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Validation data may steer a run, so it is never test or training data."""
         inputs = self.survey.hashes[:, 0]
         if in_val.any() and not in_test.any():
             log.info("There is no test loader, so the validation loader is the test set")
-            return in_test, in_val
-        if in_val.any() and np.array_equal(np.sort(inputs[in_val]), np.sort(inputs[in_test])):
-            log.info("The validation loader is the test set, so training data is held out instead")
-            return np.zeros_like(in_val), in_test
+            in_val, in_test = in_test, in_val
+        for name, other in (("test", in_test), ("training", trained)):
+            shared = np.isin(inputs[in_val], inputs[other])
+            if shared.any() and (shared.all() or np.isin(inputs[other], inputs[in_val]).all()):
+                log.warning(f"The validation loader holds {name} data, so other data is held out")
+                in_val = np.zeros_like(in_val)
+            elif shared.any():
+                log.warning(f"{shared.sum():,} validation inputs are in the {name} data too")
+        if copies := np.isin(inputs[in_test], inputs[trained]).sum():
+            log.warning(f"{copies:,} test inputs are in the training data too")
         return in_val, in_test
 
     def _labels(self) -> tuple[np.ndarray, list[str]]:
@@ -129,7 +151,8 @@ class DataModuleAdapter(FederatedData):
             dataset, count = self.parts[0].dataset, int(levels.max()) + 1
             while isinstance(dataset, Subset):
                 dataset = dataset.dataset
-            names = getattr(dataset, "classes", None)
+            relabels = getattr(dataset, "target_transform", None)
+            names = None if relabels else getattr(dataset, "classes", None)
             named = isinstance(names, Sequence | np.ndarray) and len(names) >= count
             return levels.astype(int), list(map(str, names if named else range(count)))  # type: ignore[arg-type]
         levels = np.nan_to_num(levels)
@@ -193,6 +216,7 @@ def parts_of(source: Any, seed: int) -> list[Part]:
         )
         return _not_empty([Part.of("train", DataLoader(source))])
     require(_has(source, "train_dataloader"), "The data module has no train_dataloader.")
+    source.trainer = _stage("train", training=True)
     source.prepare_data()
     parts = []
     for stage, names in (("fit", ("train", "val")), ("test", ("test",))):
@@ -217,10 +241,25 @@ def _not_empty(parts: list[Part]) -> list[Part]:
 
 
 def _stage(loader: str, training: bool) -> Any:
-    """Stands in for the trainer, which a batch hook may ask what is going on."""
+    """Stands in for the trainer, which a data module may ask what is going on."""
     testing = loader == "test"
     validating = not (training or testing)
-    return SimpleNamespace(training=training, validating=validating, testing=testing)
+    return SimpleNamespace(training=training, validating=validating, testing=testing, **ONE_PROCESS)
+
+
+def _series(vehicles: np.ndarray, targets: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """A number for each vehicle's samples, or for each class of those if they are sorted by it.
+
+    The end of a sorted list holds one class. In any other list, a cut for each class would put
+    held-out windows between training windows.
+    """
+    pairs = np.unique(np.stack([vehicles.astype(np.uint64), targets]), axis=1, return_inverse=True)[
+        1
+    ].ravel()
+    own = pairs[trained][np.argsort(vehicles[trained], kind="stable")]
+    blocks = 1 + np.count_nonzero(np.diff(own))
+    is_sorted = blocks == len(np.unique(own)) and len(own) >= SHORTEST_BLOCK * blocks
+    return pairs if is_sorted else vehicles
 
 
 def _numbered(names: np.ndarray, trained: np.ndarray, kind: str) -> tuple[list[str], np.ndarray]:

@@ -89,7 +89,9 @@ def inputs_and_target(sample: Any) -> Batch:
         return sample["input"], sample["target"]
     if isinstance(sample, list | tuple) and len(sample) in (2, 3):
         return sample[0], sample[1]
-    raise InputError(f"A sample is {describe(sample)}. Return {FORMS}; either may be a dict.")
+    raise InputError(
+        f"A sample is {describe(sample)}. Return {FORMS}, or a dict with the keys input and target."
+    )
 
 
 def names_in(sample: Any) -> list[str]:

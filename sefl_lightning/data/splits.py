@@ -32,6 +32,8 @@ class Corpus:
     """True for the rows of its own validation set, if it has one."""
     official_train: np.ndarray | None = None
     """True for the rows that may be trained on. By default, all but the test rows."""
+    series: np.ndarray | None = None
+    """Rows that follow one another in time share a number. By default, a vehicle's do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +87,8 @@ def _lowest(rows: np.ndarray, rank: np.ndarray, fraction: float) -> np.ndarray:
 
 
 def _last(corpus: Corpus, pool: np.ndarray, fraction: float) -> np.ndarray:
-    """The end of each vehicle's samples of each class. Neighbours may be near copies."""
-    keys = _vehicles(corpus)[pool] * (len(corpus.classes) + 1)
-    keys = keys + corpus.labels[pool] * bool(corpus.classes)
+    """The end of each series. Neighbours may be near copies."""
+    keys = (_vehicles(corpus) if corpus.series is None else corpus.series)[pool]
     order = np.argsort(keys, kind="stable")
     _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
     # Rounded on the running total, so that many small groups still give their share.

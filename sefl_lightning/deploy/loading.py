@@ -157,7 +157,7 @@ def _rebuilt(stored: Config, path: Path, trust: Trust | None) -> SavedModel:
                 f"code that it was trained with, or change a key with --set {group}.KEY=VALUE."
             ) from None
     try:
-        Snapshots([]).restore(objective, _with_tensors(stored["objective_state"], tensors))
+        Snapshots([objective]).restore(_with_tensors(stored["objective_state"], tensors))
     except Unsaved as error:
         raise InputError(
             f"This run's objective held a {error}, which the model file cannot. Keep that state in "

@@ -27,12 +27,14 @@ from sefl_lightning.models.encoder import Encoder
 from sefl_lightning.storage.tables import inert
 from sefl_lightning.training.devices import images_a_batch, inference_precision, keep_freed_memory
 from sefl_lightning.training.inference import FrozenEncoder
+from sefl_lightning.training.precision import turn_tf32_off
 
 
 class Predictor:
     """In the run's own precision, so that its predictions are the run's."""
 
     def __init__(self, model: SavedModel) -> None:
+        turn_tf32_off()
         has_gpu = torch.cuda.is_available() and model.precision != "int8"
         self._model, self._device = model, torch.device("cuda" if has_gpu else "cpu")
         classifier, self._precision = model.classifier, model.precision

@@ -1,10 +1,12 @@
 """What training costs a vehicle. Simulated time and energy come from here, never from a clock."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sefl_lightning.core.global_randomness import seeded
 from sefl_lightning.core.structure import map_tensors
@@ -42,6 +44,15 @@ class TrainingCosts:
         with seeded(0):
             return TRAINING_PASSES * count_flops(lambda: penalty(trainable(self._model), context))
 
+    def of_loss(self, loss: Callable[[Tensor, Tensor], Tensor]) -> float:
+        """For each sample, of a loss that a method brings."""
+        task = self._task
+        rows = task.data.split.train[: task.batch_size]
+        targets = targets_of(self._inputs, task.data.targets, rows, None, task.device)
+        outputs = torch.zeros(len(rows), *self.profile.output_shape, device=task.device)
+        with seeded(0):
+            return TRAINING_PASSES * count_flops(lambda: loss(outputs, targets)) / len(rows)
+
     @cached_property
     def _sizes(self) -> np.ndarray:
         if isinstance(self._inputs, Samples):
@@ -50,7 +61,9 @@ class TrainingCosts:
 
     @cached_property
     def _profiles(self) -> dict[int, Profile]:
-        if not isinstance(self._inputs, Samples) and self._task.objective.runs_model_plainly:
+        objective = self._task.objective
+        usual = objective.runs_model_plainly and objective.keeps_samples_apart
+        if usual and not isinstance(self._inputs, Samples):
             return {0: profile(self._model, self._inputs.shape)}
         rows = self._task.data.split.train
         sizes, first = np.unique(self._sizes[rows], return_index=True)
@@ -63,7 +76,13 @@ class TrainingCosts:
         inputs = own(rows) if isinstance(own, Samples) else torch.zeros(2, *own.shape)
         targets = targets_of(own, self._task.data.targets, rows, None, self._task.device)
         batch = map_tensors(torch.Tensor.cpu, (inputs, targets))
+        objective = self._task.objective
+
+        def run(model: nn.Module) -> Any:
+            outputs = objective.forward(model.train(), *batch)
+            if not objective.keeps_samples_apart:  # A user's loss may be a network in itself.
+                objective.loss(outputs, batch[1])
+            return outputs
+
         with seeded(0):
-            return profile_run(
-                self._model, lambda model: self._task.objective.forward(model.train(), *batch), 2
-            )
+            return profile_run(self._model, run, 2)

@@ -1,9 +1,11 @@
 """Whether a model fits the data and the objective, tried on a few samples before any training."""
 
+import logging
 import warnings
 from typing import Any
 
 import torch
+from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
@@ -11,12 +13,13 @@ from sefl_lightning.core.errors import InputError, first_line, require
 from sefl_lightning.core.global_randomness import seeded
 from sefl_lightning.core.structure import as_float32, describe, map_tensors
 from sefl_lightning.federation.task import Task
-from sefl_lightning.models.weights import copy_of
+from sefl_lightning.models.weights import copy_of, in_eval_mode, in_training_mode
 from sefl_lightning.objectives.scores import Tally
 from sefl_lightning.training.inputs import Inputs, targets_of
 from sefl_lightning.training.layout import bears_channels_last
 from sefl_lightning.training.replicas import each_samples
 
+log = logging.getLogger(__name__)
 # Unlike 1 or 2, this is seldom the size of another dimension too.
 TRIAL_ROWS = 3
 MISFITS = (
@@ -37,8 +40,8 @@ def fitted_model(task: Task, inputs: Inputs) -> nn.Module:
     batch, targets = inputs(rows), targets_of(inputs, task.data.targets, rows, None, task.device)
     plain = batch.contiguous() if isinstance(batch, Tensor) else batch
     if any(map(is_lazy, model.parameters())):
-        with torch.no_grad():
-            _outputs(task, model.eval(), plain, None)
+        with torch.no_grad(), in_eval_mode(model):
+            _outputs(task, model, plain, None)
     require(
         any(own.requires_grad for own in model.parameters()),
         "The model has no weights to train. Unfreeze some, or name another.",
@@ -64,7 +67,9 @@ def fitted_model(task: Task, inputs: Inputs) -> nn.Module:
     inputs.channels_last = bears_channels_last(
         model, lambda own: objective.forward(own, batch, None)
     )
-    return model.train()
+    if isinstance(model, LightningModule):
+        log.warning("Only the model's forward is used. The objective and the optimizer train it.")
+    return in_training_mode(model)
 
 
 def _outputs(task: Task, model: nn.Module, inputs: Any, targets: Any) -> Any:

@@ -189,7 +189,11 @@ class FederatedMethod(LightningModule, ABC):
             Job(self._only_the_model(visit.model), visit.rows, visit.rng, context=context)
             for visit, context in zip(visits, contexts or [{}] * len(visits), strict=True)
         ]
-        own = {"steps": self.task.local_steps, "row_flops": self.costs.of_rows}
+        loss = self.costs.of_loss(changes["loss"]) if changes.get("loss") else 0
+        own = {
+            "steps": self.task.local_steps,
+            "row_flops": lambda rows: self.costs.of_rows(rows) + loss,
+        }
         trainer = self.local_trainer(**own | changes)
         penalty = (
             trainer.penalty and jobs and self.costs.of_penalty(trainer.penalty, jobs[0].context)

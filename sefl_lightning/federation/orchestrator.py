@@ -99,19 +99,19 @@ class Orchestrator(Stateful, Callback):
         self.backhaul.run_server()
         self.backhaul.absorb(self.scene, self.cohort, arrived)
         self._invite_next_cohort()
-        if self.method.reaches_everyone and self.round == self.method.task.rounds:
-            self._charge_the_rest()
+        if self.round == self.method.task.rounds:
+            self.charge_the_rest()
         require(
             self._bytes_left >= 0,
             f"The run passed budget_mib in round {self.round}: this method does not keep to a "
             "budget. Raise it, or leave it out.",
         )
 
-    def _charge_the_rest(self) -> None:
+    def charge_the_rest(self) -> None:
         """Those without the last model will fetch it at their next contact, after the run."""
         latest = self.backhaul.latest
         rest = np.flatnonzero((self._row_counts > 0) & (self.versions != latest.number))
-        if len(rest):
+        if self.method.reaches_everyone and len(rest):
             sizes = latest.cost(self.versions[rest])
             self.network.ledger.record(self.round, SERVER, rest, "model", sizes, 0)
             self.versions[rest] = latest.number

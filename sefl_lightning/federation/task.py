@@ -70,10 +70,10 @@ class Task:
     @property
     def classes(self) -> int:
         require(
-            self.objective.classes,
+            self.objective.class_names,
             "This method can only classify. Use objective=classification, or method=fedavg.",
         )
-        return len(self.objective.classes)
+        return len(self.objective.class_names)
 
     @property
     def outputs(self) -> int:

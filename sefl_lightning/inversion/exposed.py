@@ -13,9 +13,10 @@ from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.inversion.attack import even
 from sefl_lightning.run import assembly, launch
 from sefl_lightning.run.checkpoint_file import SafeCheckpointIO
-from sefl_lightning.run.identity import identity
+from sefl_lightning.run.identity import identity, noise_name
 from sefl_lightning.run.job import require_same_secret
 from sefl_lightning.run.overrides import with_path_quoted
+from sefl_lightning.run.releases import needs_its_release
 from sefl_lightning.run.settings import in_precision
 
 SIDE, MOST_KNOWN, MOST_SEEN, MOST_VALUES = 32, 3000, 500, 2**27
@@ -34,11 +35,15 @@ class ExposedRun:
             raise InputError("This command rebuilds images. Name a run on our image data sets.")
         self.data, config = data, assembly.fit_to_data(config, data)
         settings = identity(config, assembly.data_identity(data))
-        folder.require_same_run(settings, config["seed"], resuming=False)
+        folder.require_same_run(settings, config["seed"], resuming=True)
         manifest = folder.read("run.json") or {}
+        if manifest["format_version"] == 1 and config["method"]["name"] == "central":
+            raise needs_its_release(manifest, run, "the coding of its images has changed")
         config = in_precision(config, manifest["environment"])
         config["trainer"] |= {"devices": 1}
-        method = assembly.assemble(config, data, manifest["config_hash"]).orchestrator.method
+        method = assembly.assemble(
+            config, data, noise_name(manifest["settings"])
+        ).orchestrator.method
         require_same_secret(manifest, method.task.secret_noise.check)
         saved = SafeCheckpointIO(method.task.device).load_checkpoint(folder.checkpoint)
         method.load_state_dict(saved["state_dict"])

@@ -107,7 +107,7 @@ class Encoder:
     example: Any = None
     """A batch of one input, in place of `pixels`."""
     origin: str = ""
-    """Stands for the keys that built it, which its layers and weights need not show."""
+    """Stands for the keys and the code that built it, which its layers need not show."""
 
     @property
     def preprocessing(self) -> Preprocessing:

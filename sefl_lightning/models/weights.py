@@ -2,7 +2,8 @@
 
 import copy
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,6 +45,30 @@ def weights_of(model: nn.Module) -> Weights:
 
 def load_weights(model: nn.Module, weights: Weights) -> None:
     model.load_state_dict(model.state_dict() | weights)
+
+
+def in_training_mode(model: Module) -> Module:
+    """But for a frozen part that is in eval mode, whose batch-norm statistics must stay."""
+    frozen = [
+        part
+        for part in model.modules()
+        if not part.training and {own.requires_grad for own in part.parameters()} == {False}
+    ]
+    model.train()
+    for part in frozen:
+        part.eval()
+    return model
+
+
+@contextmanager
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
 
 
 def copy_of(model: Module) -> Module:

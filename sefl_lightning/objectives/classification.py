@@ -33,7 +33,7 @@ class Classification(Objective):
             self.outputs >= len(classes),
             f"The data has {len(classes)} classes. Raise objective.classes, or leave it out.",
         )
-        self.classes = [*classes, *map(str, range(len(classes), self.outputs))]
+        self.class_names = [*classes, *map(str, range(len(classes), self.outputs))]
 
     @per_sample
     def loss(self, outputs: Any, targets: Any) -> Tensor:
@@ -49,7 +49,7 @@ class Classification(Objective):
         return outputs.argmax(dim=1)
 
     def metrics(self) -> dict[str, Metric]:
-        return {"accuracy": ClassScores(len(self.classes))}
+        return {"accuracy": ClassScores(len(self.class_names))}
 
 
 class ClassScores(Metric):

@@ -19,13 +19,15 @@ class Objective(ABC):
     """For the headline. By default, as its torchmetrics class says."""
     outputs: int | None = None
     """How many values a head gives for each sample. `setup` reads it off the data."""
-    classes: Sequence[str] = ()
-    """Their names, if a prediction is one of them."""
+    class_names: Sequence[str] = ()
+    """Set only if each sample's prediction is one of them."""
 
     def setup(self, targets: Any, classes: Sequence[str]) -> None:
         """Called once, with a batch of targets, and the data's classes if its targets are those."""
-        if self.outputs is None and isinstance(targets, Tensor):
-            self.outputs = len(classes) or targets[0].numel()
+        if self.outputs is None and classes:
+            self.outputs = len(classes)
+        elif self.outputs is None and isinstance(targets, Tensor) and targets.is_floating_point():
+            self.outputs = targets[0].numel()
 
     def forward(self, model: nn.Module, inputs: Any, targets: Any) -> Any:
         """The model's outputs for a batch. `targets` is None unless the model is training."""

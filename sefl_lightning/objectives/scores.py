@@ -14,7 +14,7 @@ class Tally:
     """Takes batch after batch, on the CPU."""
 
     def __init__(self, objective: Objective) -> None:
-        self._metrics = dict(objective.metrics())
+        self._metrics = dict(objective.metrics().items())
         for metric in self._metrics.values():
             metric.reset()
             metric._to_sync = False  # Every process sees every batch.
@@ -50,7 +50,7 @@ class Tally:
 
 def headline_of(objective: Objective) -> tuple[str, bool]:
     """The name of the metric that ranks runs, and whether higher is better."""
-    metrics, kind = objective.metrics(), type(objective).__name__
+    metrics, kind = dict(objective.metrics().items()), type(objective).__name__
     require(metrics, f"{kind}.metrics gives no metric. Return at least one, by name.")
     name = objective.headline or next(iter(metrics))
     higher = objective.higher_is_better

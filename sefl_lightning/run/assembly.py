@@ -26,6 +26,7 @@ from sefl_lightning.run.components import adapter_keys, build, build_with_needs
 from sefl_lightning.run.options import Config, built_in
 from sefl_lightning.run.task_setup import build_task
 from sefl_lightning.training.layout import bears_channels_last, to_channels_last
+from sefl_lightning.training.precision import turn_tf32_off
 
 log = logging.getLogger(__name__)
 # These deal samples out by their label, or by the level of their target.
@@ -117,6 +118,7 @@ def partition(config: Config, data: FederatedData, network: Network) -> np.ndarr
 
 def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int = 0) -> Simulation:
     """`run` stands for all of the run's settings. Its privacy noise is its alone."""
+    turn_tf32_off()
     network, device = build_network(config), _device(config["trainer"], local_rank)
     owners = partition(config, data, network)
     holdings = _holdings(config, data, owners)

@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,7 @@ class SafeCheckpointIO(CheckpointIO):
     ) -> None:
         # Through memory, because torch.save hides a full disk behind an error of its own.
         content = io.BytesIO()
-        callbacks = _pack(checkpoint.get("callbacks", {}))
-        torch.save(checkpoint | {"callbacks": callbacks, "format_version": FORMAT_VERSION}, content)
+        torch.save(_pack(checkpoint) | {"format_version": FORMAT_VERSION}, content)
         with atomic_write(Path(path)) as file:
             file.write(content.getbuffer())
 
@@ -50,7 +50,13 @@ class SafeCheckpointIO(CheckpointIO):
                 if archive.testzip():
                     raise zipfile.BadZipFile
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+        except pickle.UnpicklingError:
+            kinds = ", ".join(torch.serialization.get_unsafe_globals_in_checkpoint(path)[:3])
+            raise InputError(
+                f"{path} is corrupt, or holds what could run code ({kinds}). If a callback or a "
+                "hook of yours saved that, have it save tensors and plain data, and start anew."
+            ) from None
+        except (zipfile.BadZipFile, RuntimeError):
             raise InputError(
                 f"{path} is corrupt. Delete it, and the run starts again from round 1."
             ) from None
@@ -60,7 +66,7 @@ class SafeCheckpointIO(CheckpointIO):
         )
         if checkpoint["format_version"] == 1:
             checkpoint = _from_format_1(checkpoint)
-        return checkpoint | {"callbacks": _unpack(checkpoint["callbacks"], self._device)}
+        return _unpack(checkpoint, self._device)
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)
@@ -85,8 +91,14 @@ def _pack(state: Any) -> Any:
         return state.item()
     if type(state) in RECORD_IDS:
         return {"__type__": RECORD_IDS[type(state)], "value": _pack(vars(state))}
-    if isinstance(state, dict):
-        return {_pack(key): _pack(value) for key, value in state.items()}
+    if type(state) in (tuple, deque):
+        longest = getattr(state, "maxlen", None)
+        return {"__type__": type(state).__name__, "value": _pack(list(state)), "longest": longest}
+    if isinstance(state, dict) and not hasattr(state, "_metadata"):  # That is a module's state.
+        return {
+            key.item() if isinstance(key, np.generic) else key: _pack(value)
+            for key, value in state.items()
+        }
     return [_pack(value) for value in state] if isinstance(state, list) else state
 
 
@@ -95,10 +107,13 @@ def _unpack(state: Any, device: torch.device) -> Any:
         return state.to(device)
     if isinstance(state, list):
         return [_unpack(value, device) for value in state]
-    if not isinstance(state, dict):
+    if not isinstance(state, dict) or hasattr(state, "_metadata"):
         return state
     if "__type__" not in state:
         return {key: _unpack(value, device) for key, value in state.items()}
     if state["__type__"] == "array":
         return state["value"].numpy()
+    if state["__type__"] in ("tuple", "deque"):
+        values = _unpack(state["value"], device)
+        return tuple(values) if state["__type__"] == "tuple" else deque(values, state["longest"])
     return RECORDS[state["__type__"]](**_unpack(state["value"], device))

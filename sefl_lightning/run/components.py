@@ -9,7 +9,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 
 from sefl_lightning.core.errors import InputError
-from sefl_lightning.core.source import PACKAGE, digests_behind
+from sefl_lightning.core.source import PACKAGE, digests_behind, forget_edited_modules, known_modules
 from sefl_lightning.run.options import Config, built_in
 from sefl_lightning.storage.schema import component_id
 
@@ -59,6 +59,7 @@ def present_target(group: str, target: str) -> str:
 
 
 def load_target(target: str) -> Callable[..., Any]:
+    known = known_modules()
     try:
         found = get_object(target)
     except (ImportError, ValueError) as error:
@@ -68,7 +69,8 @@ def load_target(target: str) -> Callable[..., Any]:
             cure = "The changelog lists the modules that have moved."
         raise InputError(f"Cannot import {target} ({cause}). {cure}") from None
     digests_behind(found)  # At once, while the files are those that were imported.
-    return found
+    # The user's program may have imported it earlier, and before an edit.
+    return load_target(target) if known_modules() > known and forget_edited_modules() else found
 
 
 def adapter_signature(group: str, target: str) -> Signature:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,13 @@ INCIDENTAL = (
 )
 # A run that does not use one of these does not list it.
 OPTIONAL = ("local_steps", "stop_seconds", "stop_at", "trainer.")
+# A file that the run itself writes would make each run another setting.
+NAMES_NO_INPUT = re.compile(
+    r"^(name|_target_)$|(^|_)(out|output|log|save|dump|cache|result)s?(_|$|dir|file)"
+)
+# The samples count, and not where they lie.
+DATA_PLACE = re.compile(r"data\.(.*[._])?(dir|folder|path|root)")
+WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 
 
 def job_folder(config: Config) -> str:
@@ -36,7 +44,13 @@ def identity(config: Config, data: Config) -> Config:
     """All that a result depends on but the seed. `data` stands for what the data set holds."""
     settings = _significant(config)
     del settings["seed"]
+    settings = {key: own for key, own in settings.items() if not DATA_PLACE.fullmatch(key)}
     return settings | _file_digests(config, settings) | data | code_digests(config)
+
+
+def noise_name(settings: Config) -> str:
+    """Runs of other settings share no privacy noise, but a run that grows longer keeps its own."""
+    return fingerprint(settings | {"rounds": None})
 
 
 def is_contents_key(key: str) -> bool:
@@ -60,6 +74,7 @@ def _significant(config: Config) -> Config:
         key: component_id(value) if key.endswith("._target_") else _canonical(value)
         for key, value in flatten(config).items()
         if not any(key == name or key.startswith(f"{name}.") for name in INCIDENTAL)
+        and not (key.startswith("callbacks.") and key.endswith(".dirpath"))
         and not (value is None and key.startswith(OPTIONAL))
     }
     if config["codec"]["name"] == "none":  # Stored runs without a codec do not name one.
@@ -67,21 +82,40 @@ def _significant(config: Config) -> Config:
     return settings
 
 
+def named_files(keys: Config) -> Config:
+    """A digest for each of a user's keys that names files, or a folder with weights in it."""
+    digests = {}
+    for key, value in keys.items():
+        if NAMES_NO_INPUT.search(key.rpartition(".")[2]):
+            continue
+        texts = [
+            own for own in (value if isinstance(value, list) else [value]) if isinstance(own, str)
+        ]
+        paths = [os.path.expanduser(text) for text in texts]
+        files = [Path(path) for path in paths if os.path.isfile(path)]
+        for folder in filter(os.path.isdir, paths):
+            files += sorted(
+                own
+                for own in Path(folder).iterdir()
+                if own.suffix in WEIGHTS_SUFFIXES and own.is_file()
+            )
+        if files:
+            digests[key] = fingerprint(list(map(_file_digest, files)))
+    return digests
+
+
 def _file_digests(config: Config, settings: Config) -> Config:
     """Ours are replaced by their contents. A user's key that names a file gains them."""
     digests = {}
-    for key, value in settings.items():
-        group, _, name = key.partition(".")
-        if group not in COMPONENTS or group == "data" or name == "name":
-            continue
-        if not isinstance(value, str):
-            continue
-        path, ours = Path(value), is_built_in(config[group]["_target_"])
-        if key in INPUT_FILES and (ours or path.is_file()):
-            require(path.is_file(), f"{key}={value} is not a file. Correct the path.")
-            digests[key] = _file_digest(path)
-        elif not ours and os.path.isfile(path):
-            digests[f"{key}.contents"] = _file_digest(path)
+    for group in COMPONENTS:
+        own = {key: value for key, value in settings.items() if key.startswith(f"{group}.")}
+        ours = is_built_in(config[group].get("_target_", ""))
+        for key in own.keys() & INPUT_FILES:
+            if (path := own[key]) is not None and (ours or os.path.isfile(str(path))):
+                require(os.path.isfile(path), f"{key}={path} is not a file. Correct the path.")
+                digests[key] = _file_digest(Path(own.pop(key)))
+        if not ours and group != "data":  # A data set counts by its samples.
+            digests |= {f"{key}.contents": digest for key, digest in named_files(own).items()}
     return digests
 
 

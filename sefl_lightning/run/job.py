@@ -29,7 +29,7 @@ from sefl_lightning.models.weights import weights_digest
 from sefl_lightning.run import assembly, processes, results
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.footprint import require_room
-from sefl_lightning.run.identity import identity
+from sefl_lightning.run.identity import identity, noise_name
 from sefl_lightning.run.lightning_setup import (
     build_callbacks,
     lightning_in_plain_words,
@@ -153,7 +153,7 @@ def _train(
     if began := earlier.get("environment"):
         # On another machine, "auto" must not change a run's precision halfway.
         config = in_precision(config, began)
-    simulation = assembly.assemble(config, data, config_hash)
+    simulation = assembly.assemble(config, data, noise_name(settings))
     orchestrator, method = simulation.orchestrator, simulation.orchestrator.method
     secret = method.task.secret_noise.check
     require_same_secret(earlier, secret)
@@ -177,7 +177,7 @@ def _train(
         | {
             "checkpoint": checkpoint,
             "folder": str(folder.path),
-            "run": config_hash,
+            "run": noise_name(settings),
             "secret": secret,
         }
     )

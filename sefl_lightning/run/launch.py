@@ -11,7 +11,7 @@ import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from sefl_lightning.core.errors import InputError, require
@@ -81,7 +81,10 @@ register_resolvers(_job_folder)
 
 
 def compose(
-    typed: Sequence[str], config_dir: str | Path | None, searching: bool = False
+    typed: Sequence[str],
+    config_dir: str | Path | None,
+    searching: bool = False,
+    folder: str | Path | None = None,
 ) -> tuple[Config, RunFolder | None, Path]:
     """As `settle`, without Hydra's command line, and with the folder that it would have chosen."""
     arguments = list(typed)
@@ -106,10 +109,14 @@ def compose(
         )
         HydraConfig.instance().set_config(composed)
         try:
-            config, folder, notes = settle(composed, composed.hydra, searching)
+            output = Path(folder or composed.hydra.run.dir).absolute()
+            with read_write(composed.hydra):
+                composed.hydra.runtime.output_dir = str(output)
+            HydraConfig.instance().set_config(composed)
+            config, resumed, notes = settle(composed, composed.hydra, searching)
             for note in notes:
                 log.warning(note)
-            return config, folder, Path(composed.hydra.run.dir).absolute()
+            return config, resumed, output
         finally:
             HydraConfig.instance().cfg = None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import callbacks as known
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
@@ -22,12 +23,17 @@ from sefl_lightning.run.options import Config
 from sefl_lightning.run.processes import Place, on_each_machine
 from sefl_lightning.run.settings import entries
 from sefl_lightning.training.devices import has_fast_bf16
-from sefl_lightning.training.precision import precision_plugin, turn_tf32_off
+from sefl_lightning.training.precision import precision_plugin
 
 # Lightning's own handling of these assumes one model that it steps itself.
 HANDLED_BY_THE_RUN = (
     *("precision", "gradient_clip_val", "gradient_clip_algorithm"),
     *("fast_dev_run", "enable_progress_bar"),
+)
+NEED_ONE_OPTIMIZER = (
+    *(known.WeightAveraging, known.StochasticWeightAveraging, known.GradientAccumulationScheduler),
+    *(known.LearningRateMonitor, known.LearningRateFinder, known.BatchSizeFinder),
+    *(known.BaseFinetuning, known.ModelPruning),
 )
 
 
@@ -103,6 +109,11 @@ def build_callbacks(config: Config) -> list[Callback]:
             isinstance(callback, Callback),
             f"callbacks names a {type(callback).__name__}. Name a Lightning Callback.",
         )
+        require(
+            not isinstance(callback, NEED_ONE_OPTIMIZER),
+            f"{type(callback).__name__} follows the steps of one optimiser, and here each vehicle "
+            "has its own. Leave it out, and put what it does into a method.",
+        )
     return callbacks
 
 
@@ -111,7 +122,7 @@ def training_precision(config: Config, method: FederatedMethod) -> str:
         return config["trainer"]["precision"]
     task = method.task
     # Three digits are enough to rank the classes of an image, and may not be for a measurement.
-    coarse_will_do = isinstance(task.data, ImageDataModule) and task.objective.classes
+    coarse_will_do = isinstance(task.data, ImageDataModule) and task.objective.class_names
     fast = coarse_will_do and method.gains_from_bf16 and has_fast_bf16(task.device)
     return "bf16-mixed" if fast else "32-true"
 
@@ -121,7 +132,6 @@ def make_trainer(
     config: Config, orchestrator: Orchestrator, place: Place, callbacks: list[Callback], folder: str
 ) -> Trainer:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    turn_tf32_off()
     method = orchestrator.method
     device, count = method.task.device, on_each_machine(config["trainer"])
     chosen = {key: own for key, own in config["trainer"].items() if key not in HANDLED_BY_THE_RUN}

@@ -1,5 +1,6 @@
 """The options of each group, ours and the user's, as their YAML files state them."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -47,7 +48,32 @@ def declare_keys(user_folders: Sequence[Path]) -> None:
         options = [*built_in(group).values(), *options_in(user_folders, group).values()]
         keys = {key: MISSING for option in options for key in option if key != "_target_"}
         declared[group] = keys | {"name": f"${{hydra:runtime.choices.{group}}}"}
+    declared["logger"] = {"_target_": MISSING}
     ConfigStore.instance().store("sefl_keys", declared)
+
+
+def chosen_files(choices: Config, folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+    """Each chosen YAML in these folders, and those that it includes, with its name for Hydra."""
+    waiting = [f"{group.partition('@')[0]}/{option}" for group, option in choices.items()]
+    seen = set()
+    while waiting:
+        seen.add(name := waiting.pop().removesuffix(".yaml"))
+        for path in filter(Path.is_file, (folder / f"{name}.yaml" for folder in folders)):
+            yield f"{name}.yaml", path
+            included = (own for own in _read(path).get("defaults", ()) if isinstance(own, str))
+            names = {
+                posixpath.join(posixpath.dirname(name), own.partition("@")[0]) for own in included
+            }
+            waiting += {own.lstrip("/").removesuffix(".yaml") for own in names} - seen
+
+
+def stated_keys(group: str, choices: Config, folders: Sequence[Path]) -> set[str]:
+    """The keys of a group that the chosen YAML files of other groups set."""
+    files = (
+        path for name, path in chosen_files(choices, folders) if not name.startswith(f"{group}/")
+    )
+    sections = (_read(path).get(group) for path in files)
+    return {key for section in sections if isinstance(section, dict) for key in section}
 
 
 def named_targets(folders: Sequence[Path]) -> set[str]:

@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 
 from sefl_lightning.core.errors import require
-from sefl_lightning.run.options import COMPONENTS
+from sefl_lightning.run.options import COMPONENTS, LIGHTNING_GROUPS
 from sefl_lightning.run.settings import PATHS
 
 
@@ -36,6 +36,10 @@ def refuse_malformed(typed: list[str]) -> None:
         key, value = override.key_or_group, override.value()
         require(
             not override.is_delete(), f"{key} cannot be removed. Give it a value, or leave it out."
+        )
+        require(
+            key not in LIGHTNING_GROUPS or value is not None,
+            f"{key} cannot be null. " + ("Use logger=csv." if key == "logger" else "Leave it out."),
         )
         if key in (*COMPONENTS, "hardware", "trainer") and not override.is_sweep_override():
             require(

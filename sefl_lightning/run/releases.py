@@ -6,7 +6,10 @@ from sefl_lightning.run.options import COMPONENTS, Config, built_in, targets_in
 from sefl_lightning.storage.schema import is_code_key, release_of
 
 # Format 1 recorded no digest of our code, so these name the classes that have changed since.
-CHANGED = {"method": ("Central", "Fed3R", "FedProx", "Scaffold"), "encoder": ("timm_encoder",)}
+CHANGED = {
+    "method": ("Central", "Fed3R", "FedProx", "Scaffold"),
+    "encoder": ("timm_encoder", "early"),
+}
 
 
 def config_of_today(manifest: Config, stored: Config) -> Config:

@@ -59,7 +59,7 @@ def summarise(
         "messages": {fate: last[fate] for fate in UPLINK_FATES},
         "threshold_seconds": network.channel.threshold,
         "road_km": network.mobility.road_km,
-        "classes": list(task.objective.classes),
+        "classes": list(task.objective.class_names),
         "vehicle_names": data.corpus.vehicles if config["partition"]["name"] == "natural" else None,
     }
 
@@ -85,7 +85,7 @@ def write_tables(
             "range": np.full(len(x), network.topology.range),
         },
     }
-    if orchestrator.method.task.objective.classes:
+    if orchestrator.method.task.objective.class_names:
         tables["confusion"] = _counts(
             label=scoreboard.labels[test], predicted=scoreboard.predictions[test]
         )
@@ -134,7 +134,7 @@ def _vehicles(orchestrator: Orchestrator, scoreboard: Scoreboard, owners: np.nda
         "vehicle": np.arange(hardware.vehicles),
         "train_samples": np.array([len(rows) for rows in orchestrator.holdings]),
         "val_samples": held,
-        **({"val_accuracy": means(right)} if task.objective.classes else {}),
+        **({"val_accuracy": means(right)} if task.objective.class_names else {}),
         # A batch's mean mixes vehicles, and says nothing of any one.
         **({"val_loss": means(scoreboard.losses)} if task.objective.keeps_samples_apart else {}),
         "rounds_selected": orchestrator.rounds_selected,

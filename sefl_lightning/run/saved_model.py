@@ -55,7 +55,7 @@ def save_run_model(
         "frozen": frozen,
         "precision": {"bf16-mixed": "bf16", "32-true": "fp32"}.get(precision, precision),
         "objective_state": state,
-        "classes": list(task.objective.classes),
+        "classes": list(task.objective.class_names),
         "data_classes": task.data.corpus.classes,
         "shrink_to": getattr(task.data, "shrink_to", None),
         "bit_depth": getattr(task.data, "bit_depth", None),

@@ -19,7 +19,14 @@ from sefl_lightning.run.components import (
     load_target,
     present_target,
 )
-from sefl_lightning.run.options import COMPONENTS, Config, built_in, options_in
+from sefl_lightning.run.options import (
+    COMPONENTS,
+    Config,
+    built_in,
+    config_folder,
+    options_in,
+    stated_keys,
+)
 
 INPUT_FILES = ("encoder.weights", "mobility.trace", "topology.file")
 PATHS = ("data.root", *INPUT_FILES)
@@ -35,7 +42,7 @@ def plain(config: DictConfig) -> Config:
         else value
         for key, value in ((key, config[key]) for key in config if key != "hydra")
     }
-    for group in COMPONENTS:
+    for group in (*COMPONENTS, "logger"):
         content[group] = {key: own for key, own in content[group].items() if own != MISSING}
     return content | {"callbacks": content.get("callbacks") or {}}
 
@@ -99,6 +106,8 @@ class Settler:
                 path = Path(str(config[group][key])).expanduser()
                 if is_built_in(config[group]["_target_"]) or path.exists():
                     config[group][key] = str(path.resolve())
+        if "data.batch_size" in self.typed:
+            self.notes.append("data.batch_size has no effect on training. Set batch_size.")
         cache_dir = str(Path(str(config["cache_dir"])).expanduser().resolve())
         return config | {"cache_dir": cache_dir, "resume": None}
 
@@ -110,12 +119,15 @@ class Settler:
         option = built_in(group).get(self.choices.get(group, ""), {})
         if not option or target == option.get("_target_"):
             return component | {"_target_": target}
-        label = {"name": target.rpartition(".")[2]}
+        label = {"name": target.rpartition(".")[2]} if group in COMPONENTS else {}
         inherited = {"name": self.choices[group]} | option
+        stated = stated_keys(group, self.choices, [config_folder("conf"), *self.user_folders])
         return label | {
             key: value
             for key, value in component.items()
-            if f"{group}.{key}" in self.typed or inherited.get(key, MISSING) != value
+            if f"{group}.{key}" in self.typed
+            or key in stated
+            or inherited.get(key, MISSING) != value
         }
 
     def _settle_own_model(self, config: Config) -> None:

@@ -13,12 +13,14 @@ from sefl_lightning.core.errors import InputError, first_line, require
 from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.core.secret import SecretNoise
+from sefl_lightning.core.source import source_digest
 from sefl_lightning.data.adapter import DataModuleAdapter
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.federation.aggregation import Aggregation
 from sefl_lightning.federation.task import Task
 from sefl_lightning.models.encoder import Encoder, ImageSettings, Preprocessing, as_layers
+from sefl_lightning.models.weights import in_eval_mode
 from sefl_lightning.objectives.objective import Objective
 from sefl_lightning.run.components import (
     adapter_keys,
@@ -27,8 +29,9 @@ from sefl_lightning.run.components import (
     is_built_in,
     load_target,
 )
-from sefl_lightning.run.options import Config
-from sefl_lightning.run.settings import NO_ENCODER
+from sefl_lightning.run.identity import named_files
+from sefl_lightning.run.options import Config, targets_in
+from sefl_lightning.run.settings import NO_ENCODER, flatten
 from sefl_lightning.training.clipping import Clipping
 from sefl_lightning.training.optimizer import Optimizer, TorchOptimizer
 
@@ -130,12 +133,14 @@ def _encoder(component: Config, data: FederatedData, needs: Config) -> Encoder:
             as_layers(built), _preprocessing("encoder", component, data), pretrained=True
         )
     if not is_built_in(component["_target_"]):
-        built = replace(built, origin=fingerprint(component))
+        code = source_digest(*map(load_target, targets_in(component)))
+        files = named_files(flatten(component))
+        built = replace(built, origin=fingerprint(str(component), code, files))
     if isinstance(data, DataModuleAdapter):
         built = replace(built, pixels=None, example=_one_input(data))
     if any(map(is_lazy, built.layers.parameters())):
-        with torch.no_grad():
-            built.layers.eval()(built.one_input())
+        with torch.no_grad(), in_eval_mode(built.layers):
+            built.layers(built.one_input())
     return built
 
 
@@ -143,7 +148,7 @@ def _inference_precision(config: Config, data: FederatedData, objective: Objecti
     """bf16 is known to be harmless only where our encoders classify images."""
     ours = is_built_in(config["encoder"].get("_target_", "")) and isinstance(data, ImageDataModule)
     asked = config["inference_precision"]
-    return "fp32" if asked == "auto" and not (ours and objective.classes) else asked
+    return "fp32" if asked == "auto" and not (ours and objective.class_names) else asked
 
 
 def _one_input(data: FederatedData) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -37,12 +38,16 @@ class BreakHalfway(Callback):
 
 
 class LoseEveryUpload(Callback):
-    """On the run's own channel, whatever that is."""
+    """On the run's own channel, whatever that is. Vehicles keep one half of their rows."""
+
+    def __init__(self, half: int) -> None:
+        self._half = half
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             if isinstance(callback, Orchestrator):
                 callback.uplink.loses_everything = True
+                callback.holdings = [np.roll(own, self._half)[::2] for own in callback.holdings]
 
 
 class HideServerModel(Callback):
@@ -85,7 +90,7 @@ class Trials:
     def uplink(self) -> str | None:
         """With every upload lost, which rows the vehicles hold cannot matter to the server."""
         models = [
-            self._run(f"lost{seed}", callbacks=[LoseEveryUpload()], data_seed=seed)[0]
+            self._run(f"lost{seed}", callbacks=[LoseEveryUpload(seed % 2)], data_seed=seed)[0]
             for seed in (1, 2)
         ]
         ledger = (self._folder / "lost1" / "messages.csv").read_text().splitlines()

@@ -9,7 +9,14 @@ from typing import Any
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.source import forget_edited_modules, forget_modules_in
 from sefl_lightning.run.components import present_target
-from sefl_lightning.run.options import COMPONENTS, Config, config_folder, named_targets, targets_in
+from sefl_lightning.run.options import (
+    COMPONENTS,
+    Config,
+    chosen_files,
+    config_folder,
+    named_targets,
+    targets_in,
+)
 
 _on_path: list[str] = []
 
@@ -45,14 +52,11 @@ def put_on_path(folders: Sequence[Path]) -> None:
 
 def refuse_hidden_configs(hydra: Any) -> None:
     """Hydra prefers our YAML to a user's of the same name, and says nothing."""
-    for group, option in hydra.runtime.choices.items():
-        name = f"{group}/{option}.yaml"
-        hides = any((own / name).exists() for own in built_in_folders())
-        for folder in user_folders(hydra):
-            require(
-                not (hides and (folder / name).exists()),
-                f"{folder / name} has a built-in option's name, and would be ignored. Rename it.",
-            )
+    for name, path in chosen_files(dict(hydra.runtime.choices), user_folders(hydra)):
+        require(
+            not any((own / name).exists() for own in built_in_folders()),
+            f"{path} has a built-in option's name, and would be ignored. Rename it.",
+        )
 
 
 def refuse_untrusted(

@@ -155,4 +155,4 @@ def _with_gradients(
         [state[i][: len(tensor)] if tensor.dim() else state[i] for i, tensor, _ in found]
         for state in states
     ]
-    return [tensor for _, tensor, _ in found], [gradient for _, _, gradient in found], parts
+    return [tensor for _, tensor, _ in found], [own.to_dense() for _, _, own in found], parts

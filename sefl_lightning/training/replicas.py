@@ -13,7 +13,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.core.structure import as_float32, describe
-from sefl_lightning.models.weights import Weights, copy_of, load_weights, weights_of
+from sefl_lightning.models.weights import (
+    Weights,
+    copy_of,
+    in_training_mode,
+    load_weights,
+    weights_of,
+)
 from sefl_lightning.training.batches import CohortBatch, Job
 from sefl_lightning.training.stacked import Stacked
 
@@ -54,7 +60,7 @@ class Replicas(ABC):
 
 class Single(Replicas):
     def __init__(self, model: nn.Module, job: Job, recipe: Recipe) -> None:
-        self._model, self._job, self._recipe = copy_of(model).train(), job, recipe
+        self._model, self._job, self._recipe = in_training_mode(copy_of(model)), job, recipe
         load_weights(self._model, job.start)
         self.parameters = trainable(self._model)
         self._norms = [
@@ -75,6 +81,8 @@ class Single(Replicas):
         return penalty(self.parameters, self._job.context)
 
     def gradients(self) -> list[Tensor]:
+        for own in self.parameters.values():
+            own.grad = None if own.grad is None else own.grad.to_dense()
         return [own.grad[None] for own in self.parameters.values() if own.grad is not None]
 
     def weights(self) -> list[Weights]:

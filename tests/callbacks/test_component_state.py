@@ -110,3 +110,69 @@ def test_state_that_cannot_be_saved_refuses_the_resume_or_uses_state_dict(own, t
     folder.rename(folder.with_name("first"))
     settings = own(selection="mine.Saving")
     assert train(*settings, folder=break_off(*settings)).column("selected") == [1, 2, 3, 4]
+
+
+SWITCHING = """
+    import enum
+    from sefl_lightning.federation.selection import Random
+
+    Phase = enum.Enum("Phase", "EARLY LATE")
+
+    class Switching(Random):
+        def __init__(self):
+            super().__init__(1)
+            self.early, self.late, self.phase = Random(1.0), Random(0.7), Phase.EARLY
+            self.now, self.last = self.early, [torch.zeros(())] * 5
+            self.measures = [min, max]
+            self.measure = self.measures[0]
+
+        def __call__(self, candidates, rng):
+            turn = candidates.scene.round
+            self.last[turn % 5] = torch.tensor(float(turn))
+            if turn == 2:
+                self.now, self.phase, self.measure = self.late, Phase.LATE, self.measures[1]
+            self.late.fraction *= 0.9
+            state = self.now.fraction, self.early.fraction, self.phase, Phase.EARLY.value
+            open("states", "a").write(f"{turn} {state} {self.last} {self.measure(1, 2)}\\n")
+            return self.now(candidates, rng)
+
+    class Cycling(Random):
+        def __init__(self):
+            super().__init__(1)
+            self.turns = (np.arange(5) == turn % 5 for turn in range(99))
+
+        def eligible(self, candidates):
+            return next(self.turns)
+"""
+
+
+def test_shared_and_swapped_objects_resume_as_they_were(own, resumes_exactly, tmp_path):
+    resumes_exactly(*own(SWITCHING, selection="mine.Switching"), "method=tfl")
+    assert len(set((tmp_path / "states").read_text().splitlines())) == 5
+
+
+def test_a_generator_is_named_as_what_cannot_be_saved(own, train, break_off):
+    settings = own(SWITCHING, selection="mine.Cycling")
+    with pytest.raises(SystemExit, match="holds a generator"):
+        train(*settings, folder=break_off(*settings))
+
+
+def test_a_callbacks_own_state_may_hold_arrays_and_deques(own, resumes_exactly):
+    source = """
+        from collections import deque
+
+        class Window(lightning.Callback):
+            def __init__(self):
+                self.state = {"window": deque(maxlen=2), "pair": (np.zeros(1),)}
+
+            def state_dict(self):
+                return self.state
+
+            def load_state_dict(self, state):
+                self.state = state
+
+            def on_train_epoch_end(self, trainer, module):
+                self.state["window"].append(trainer.current_epoch)
+                self.log("window", sum(self.state["window"]) + self.state["pair"][0][0])
+    """
+    assert resumes_exactly(*own(source, callbacks="mine.Window")).column("window") == [0, 1, 3, 5]

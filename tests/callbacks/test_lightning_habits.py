@@ -179,3 +179,24 @@ def test_a_fast_dev_run_trains_one_batch_and_keeps_nothing(train, tmp_path, caps
 
 def test_lightnings_keys_that_would_mislead_name_ours(refusal):
     assert "Use rounds" in refusal("+trainer.max_epochs=3")
+
+
+def test_a_stopped_run_still_pays_for_the_head_that_every_vehicle_gets(train):
+    settings = ("method=fedncm", "selection=random", "selection.fraction=0.4", "rounds=20")
+    whole, stopped = (train(*settings, f"stop_at={own}").result for own in (2, 0.1))
+    assert stopped["rounds"] < 20 and stopped["downlink_bytes"] == whole["downlink_bytes"]
+
+
+def test_the_result_is_the_saved_models_even_if_a_callback_changes_that(own, train, refusal):
+    source = """
+        class Wipe(lightning.Callback):
+            def on_train_end(self, trainer, module):
+                for parameter in module.parameters():
+                    parameter.data.zero_()
+    """
+    assert train(*own(source, callbacks="mine.Wipe")).result["metrics"]["loss"] == pytest.approx(
+        np.log(12)
+    )
+    assert "one optimiser" in refusal(
+        *own(callbacks="lightning.pytorch.callbacks.EMAWeightAveraging")
+    )

@@ -6,8 +6,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from lightning import LightningDataModule
+from torch.utils.data import Subset, TensorDataset
 
 from sefl_lightning.data import survey
+from sefl_lightning.data.adapter import DataModuleAdapter
 
 DATA = """
     import os
@@ -261,3 +264,28 @@ def test_a_misfit_gets_a_short_error(made, refusal, kind, options, words):
 
 def test_our_encoders_say_that_they_need_images(made, refusal):
     assert "reads images" in refusal(*made("line", model=None), *LINE)
+
+
+def adapted(source, tmp_path):
+    return DataModuleAdapter(source, str(tmp_path))
+
+
+def test_a_series_of_counts_is_cut_once_and_a_sorted_list_in_each_class(tmp_path):
+    inputs, counts = (
+        torch.arange(200.0)[:, None],
+        torch.tensor(np.random.default_rng(0).poisson(9, 200)),
+    )
+    assert adapted(TensorDataset(inputs, counts), tmp_path).split.test.tolist() == [
+        *range(180, 200)
+    ]
+    for flags in ((inputs >= 100).float(), torch.eye(2)[(inputs[:, 0] >= 100).long()]):
+        test = adapted(TensorDataset(inputs, flags), tmp_path).split.test
+        assert test.tolist() == [*range(90, 100), *range(190, 200)]
+
+
+@pytest.mark.parametrize("rows", [range(10), range(110, 120)])
+def test_validation_data_within_the_training_or_test_data_is_not_used(tmp_path, rows):
+    whole = TensorDataset(torch.arange(150.0)[:, None], torch.arange(150.0))
+    parts = (Subset(whole, own) for own in (range(100), rows, range(100, 150)))
+    split = adapted(LightningDataModule.from_datasets(*parts), tmp_path).split
+    assert (split.val.tolist(), len(split.train)) == ([*range(80, 100)], 80)

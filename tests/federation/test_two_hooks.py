@@ -50,3 +50,21 @@ def test_an_aggregation_rule_serves_any_method_that_averages(own, train, refusal
     most = max(int(row["train_samples"]) for row in run.table("vehicles"))
     assert (run.weights["head.0.bias"] == most).all()
     assert "aggregates no models" in refusal(*settings, "method=sefl")
+
+
+def test_a_methods_own_loss_is_charged(own, train):
+    source = """
+        from sefl_lightning.methods.averaging import FedAvg
+
+        class Costly(FedAvg):
+            def on_vehicles(self, visits):
+                loss = lambda scores, _: (scores @ torch.zeros(12, 10_000))[:, 0]
+                self.send_models(visits, self.train_on_vehicles(visits, loss=loss))
+    """
+    settings = ("vehicles=1", "channel=ideal", "rounds=1")
+    costly, plain = (
+        train(*own(source, method="mine.Costly"), *settings),
+        train("method=tfl", *settings),
+    )
+    extra = costly.result["compute_seconds"] - plain.result["compute_seconds"]
+    assert extra * 1e12 == pytest.approx(3 * 2 * 12 * 10_000 * 480)

@@ -1,5 +1,6 @@
 """A result belongs to the code and the data that made it."""
 
+import importlib
 import json
 import os
 import shutil
@@ -101,10 +102,13 @@ def test_a_renamed_class_is_another_data_set(sefl_train, tmp_path):
 def test_a_file_that_a_users_key_names_counts_by_its_contents(own, train, tmp_path):
     source = """
         class Listed:
-            def __init__(self, table): pass
+            def __init__(self, table, log_file): open(log_file, 'a').write('ran')
             def __call__(self, labels, vehicles, rng): return labels % vehicles
     """
-    settings, hashes = own(source, partition="_target_: mine.Listed\ntable: table.txt"), set()
+    settings, hashes = (
+        own(source, partition="_target_: mine.Listed\ntable: [table.txt]\nlog_file: log"),
+        set(),
+    )
     for text in ("one", "two", "one"):
         (tmp_path / "table.txt").write_text(text)
         hashes.add(train(*settings, "rounds=1").result["config_hash"])
@@ -139,14 +143,60 @@ def test_two_folders_with_one_module_name_each_get_their_own(tmp_path, train):
         assert run.weights["head.0.bias"][0] == shift
 
 
-def test_a_class_typed_into_a_notebook_counts_by_its_code(train, monkeypatch):
+def test_a_class_typed_into_a_notebook_counts_by_its_code_and_constants(train, monkeypatch):
+    source = """if True:
+        class Mine:
+            def __call__(self, labels, *_, shift={shift}):
+                CALLS.append(labels.size)
+                return (labels + shift) % MODULUS[0]
+    """
     hashes = []
-    for modulus in (2, 3, 2):
-        cell = {"__name__": "__main__", "MODULUS": modulus}
-        exec("class Mine:\n def __call__(self, labels, *_): return labels % MODULUS", cell)
+    for size, (modulus, shift) in enumerate([(2, 0), (3, 0), (2, 1), (2, 0)]):
+        cell = {"__name__": "__main__", "MODULUS": [modulus], "CALLS": hashes[:], "size": size}
+        exec(source.format(shift=shift), cell)
         monkeypatch.setattr(sys.modules["__main__"], "Mine", cell["Mine"], raising=False)
         hashes.append(train("partition._target_=__main__.Mine", "rounds=1").result["config_hash"])
-    assert hashes[0] == hashes[2] != hashes[1]
+    assert hashes[0] == hashes[3] and len(set(hashes)) == 3
+
+
+def test_a_packages_other_modules_do_not_count(own, train, tmp_path):
+    folder = own()[0]
+    (package := tmp_path / "own" / "parts").mkdir()
+    for name in ("__init__", "first", "second"):
+        (package / f"{name}.py").write_text(
+            "class Mine:\n def __call__(s, own, *_): return own % 2"
+        )
+    first, _, again = (
+        train(folder, f"partition._target_=parts.{name}.Mine", "rounds=1").result["config_hash"]
+        for name in ("first", "second", "first")
+    )
+    assert first == again
+
+
+def test_a_module_that_was_imported_before_its_edit_is_imported_afresh(
+    own, train, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.syspath_prepend(tmp_path / "own")
+    source = METHOD.format(importing="", within="")
+    own(source.replace("constants.SHIFT", "1"), module="earlier")
+    importlib.invalidate_caches()
+    importlib.import_module("earlier")
+    settings = own(
+        source.replace("constants.SHIFT", "22"), module="earlier", method="earlier.Shifted"
+    )
+    assert train(*settings, "rounds=1").weights["head.0.bias"][0] == 22
+
+
+def test_cached_features_do_not_outlive_an_edit_to_the_function_that_builds_the_encoder(own, train):
+    source = """
+        def make():
+            layer = nn.AvgPool2d(4)
+            layer.register_forward_hook(lambda _, __, maps: maps + {})
+            return layer
+    """
+    first, second = (train(*own(source.format(shift), encoder="mine.make")) for shift in (0, 5))
+    assert first.result["metrics"] != second.result["metrics"]
 
 
 def test_a_runs_files_alone_import_nothing(break_off, sefl_train, tmp_path):

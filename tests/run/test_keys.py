@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from sefl_lightning import api
+
 METHOD = """
     from sefl_lightning.methods.averaging import FedAvg
 
@@ -110,3 +112,33 @@ def test_a_job_returns_its_validation_metric_to_hydra(own, train, tmp_path):
         run = train("+hydra.callbacks.note._target_=noting.Note")
     assert float((tmp_path / "returned").read_text()) == run.column("val_accuracy")[-1]
     assert run.result["config"]["data"]["val_split"] == "track"
+
+
+def test_an_experiments_values_reach_its_target_even_if_they_equal_ours(own, train):
+    yaml = "# @package _global_\noptimizer: {_target_: torch.optim.SGD, lr: 0.01, momentum: 0.9}"
+    keys = train(*own(experiment=yaml), "rounds=1").result["config"]["optimizer"]
+    assert (keys["lr"], keys["momentum"], keys.get("weight_decay")) == (0.01, 0.9, None)
+
+
+def test_an_included_yaml_that_ours_would_hide_is_refused(own, refusal, tmp_path):
+    settings = own(callbacks="defaults: [early_stopping]")
+    (tmp_path / "own" / "callbacks" / "early_stopping.yaml").write_text("early_stopping: null")
+    assert "Rename it" in refusal(*settings)
+    assert "logger=csv" in refusal("logger=null")
+
+
+def test_a_callbacks_folder_is_the_runs_and_no_setting(own, tmp_path):
+    yaml = "_target_: lightning.pytorch.callbacks.ModelCheckpoint\n"
+    yaml += "dirpath: ${hydra:runtime.output_dir}/kept"
+    tiny = (own(callbacks=yaml)[1], "data=drawn", "encoder=cnn", "rounds=1", "logger=csv")
+    for seed in "01":
+        api.train(*tiny, f"seed={seed}", folder=tmp_path / seed, config_dir=tmp_path / "own")
+    assert len(list(tmp_path.glob("?/kept/*.ckpt"))) == 2
+    assert api.load_runs(tmp_path).summary["seeds"].tolist() == [2]
+
+
+def test_a_logger_named_on_the_command_line(train):
+    run = train("logger=wandb", "logger._target_=lightning.pytorch.loggers.CSVLogger", "rounds=1")
+    assert list(run.folder.glob("lightning_logs/*/metrics.csv")) and not list(
+        run.folder.glob("wandb")
+    )

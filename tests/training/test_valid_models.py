@@ -115,3 +115,20 @@ def test_any_torch_optimiser_learns_and_pays_for_its_passes(train, name):
     assert run.column("train_loss")[1] < run.column("train_loss")[0]
     passes = run.result["vehicle_joules"] / train(*settings).result["vehicle_joules"]
     assert passes == pytest.approx(20 if name == "LBFGS" else 1)
+
+
+def test_a_frozen_backbone_keeps_its_statistics_and_sparse_gradients_train(own, train):
+    source = """
+        class Frozen(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.norm = nn.BatchNorm2d(3).requires_grad_(False).eval()
+                self.words = nn.EmbeddingBag(2, 12, sparse=True)
+
+            def forward(self, images):
+                return self.words((self.norm(images) > 0).flatten(1).long())
+    """
+    run = train(*own(source, model="mine.Frozen"), *SMALL, "rounds=2")
+    assert run.result["trained"] and run.weights[
+        "encoder.norm.running_var"
+    ].tolist() == pytest.approx([1] * 3)
