@@ -18,12 +18,11 @@ def most_images(size: int) -> int:
 def pack_images(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
     """Each image's contrast is evened first, for two bytes, or dark ones would be wiped out."""
     count, size, _, channels = pixels.shape
-    axes = (1, 2, 3)
-    exposure = np.stack([pixels.mean(axes), pixels.std(axes).clip(1)]).round().astype(np.uint8)
-    mean, deviation = exposure.astype(np.float32)[..., None, None, None]
+    exposure = _exposure(pixels)
+    centre, spread = exposure.astype(np.float32)[..., None, None, None]
     rows, columns = _grid(count)
     tiles = np.full((rows * columns, size, size, channels), 128, np.uint8)
-    tiles[:count] = ((pixels - mean) * (CONTRAST / deviation) + 128).round().clip(0, 255)
+    tiles[:count] = ((pixels - centre) * (CONTRAST / spread) + 128).round()
     sheet = tiles.reshape(rows, columns, size, -1).swapaxes(1, 2).reshape(rows * size, -1, channels)
     file = io.BytesIO()
     image = Image.fromarray(sheet if channels == 3 else sheet[..., 0])
@@ -33,13 +32,24 @@ def pack_images(pixels: np.ndarray, image_format: str, quality: int) -> bytes:
 
 def unpack_images(payload: bytes, count: int, size: int, channels: int) -> np.ndarray:
     exposure = np.frombuffer(payload[: 2 * count], np.uint8).reshape(2, count, 1, 1, 1)
-    mean, deviation = exposure.astype(np.float32)
+    centre, spread = exposure.astype(np.float32)
     image = Image.open(io.BytesIO(payload[2 * count :]), formats=("WEBP", "JPEG"))
     sheet = np.asarray(image.convert("RGB" if channels == 3 else "L"), np.float32)
     rows, columns = _grid(count)
     tiles = sheet.reshape(rows, size, columns, -1).swapaxes(1, 2).reshape(-1, size, size, channels)
-    pixels = (tiles[:count] - 128) * (deviation / CONTRAST) + mean
+    pixels = (tiles[:count] - 128) * (spread / CONTRAST) + centre
     return pixels.round().clip(0, 255).astype(np.uint8)
+
+
+def _exposure(pixels: np.ndarray) -> np.ndarray:
+    """Each image's mean and deviation, moved just so far that all its values fit into a byte."""
+    axes = (1, 2, 3)
+    darkest, brightest = pixels.min(axes).astype(int), pixels.max(axes).astype(int)
+    # One level to spare, because the centre is a whole number.
+    narrowest = np.ceil((brightest - darkest + 1) * CONTRAST / 255)
+    spread = np.maximum(pixels.std(axes).round(), narrowest)
+    lowest, highest = brightest - 127 * spread // CONTRAST, darkest + 128 * spread // CONTRAST
+    return np.stack([pixels.mean(axes).round().clip(lowest, highest), spread]).astype(np.uint8)
 
 
 def _grid(count: int) -> tuple[int, int]:

@@ -29,6 +29,7 @@ from sefl_lightning.training.batches import Job
 WARM_UP, SMOOTHING = 0.15, 0.1
 SCOUT_EPOCH_SHARE = 0.25
 CALIBRATION_IMAGES, BATCH_NORM_SAMPLES, RANKING_ROWS = 128, 4096, 256
+MOST_VALUES = 2**28  # In the maps of one upload.
 
 
 class Budgeted(FederatedMethod):
@@ -63,7 +64,7 @@ class Budgeted(FederatedMethod):
         self.register_buffer("finished", torch.tensor(False))
         self.downlink_reserve, self.server_epochs = plan.downlink_bytes, server_epochs
         self.sample_bytes = max(sample_bytes, plan.uplink_bytes / len(task.data.split.train))
-        self.smallest_upload = self.sample_bytes
+        self.most_samples = min(self.most_samples, MOST_VALUES // math.prod(self.inputs.shape) or 1)
         self._scout_flops = profile(self.scout, self.inputs.shape).flops
         self._news: Weights | None = None
 
@@ -81,12 +82,21 @@ class Budgeted(FederatedMethod):
     @cached_property
     def coarseness(self) -> float:
         """The same on all vehicles: if it differed, the head could tell their classes by it."""
+        return shipping.finest_that_fits(self._bytes_at, self.sample_bytes, *self.coarseness_range)
+
+    def _bytes_at(self, coarseness: float) -> float:
+        """For each synthetic picture."""
         leaves = self.onboard.leaves[:CALIBRATION_IMAGES]
-        return shipping.finest_that_fits(
-            lambda own: len(self.pack_pictures(leaves, own)) / len(leaves),
-            self.sample_bytes,
-            *self.coarseness_range,
-        )
+        return len(self.pack_pictures(leaves, coarseness)) / len(leaves)
+
+    @cached_property
+    def _finest_bytes(self) -> float:
+        """A sample takes no more than this, however much it is allowed."""
+        return self._bytes_at(self.coarseness_range[0])
+
+    @cached_property
+    def smallest_upload(self) -> float:  # type: ignore[override]
+        return min(self.sample_bytes, self._finest_bytes)
 
     @cached_property
     def stored(self) -> StoredMaps:
@@ -213,7 +223,8 @@ class Budgeted(FederatedMethod):
 
     def typical_upload(self, rows: np.ndarray) -> Message:
         share = len(rows) / len(self.task.data.split.train) / self.plan.sending_rounds
-        size = math.ceil(share * self.plan.uplink_bytes)
+        most = min(len(rows), self.most_samples) * self._finest_bytes
+        size = math.ceil(min(share * self.plan.uplink_bytes, most))
         return Message(self.kind, {"payload": torch.empty(size, dtype=torch.uint8)})
 
     def preinstalled(self) -> Weights:
