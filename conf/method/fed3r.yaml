@@ -4,6 +4,7 @@ defaults:
 
 method:
   _target_: sefl_lightning.methods.fed3r.Fed3R
+  features: auto # coefficients, or pooled as in the paper; auto is coefficients where there are any
   channels: 24 # of the projected maps
   dimensions: 1024 # the transform coefficients kept; null is all
   ridge: 0.01 # λ

@@ -9,14 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from sefl_lightning.core.batching import in_batches
-from sefl_lightning.core.checks import Count, whole
+from sefl_lightning.core.checks import Count, one_of, whole
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod, Task
-from sefl_lightning.methods.frozen import ROWS_AT_ONCE, RowSet
-from sefl_lightning.methods.projected import ProjectedEncoder
+from sefl_lightning.methods.frozen import ROWS_AT_ONCE, OnboardEncoder, RowSet
+from sefl_lightning.methods.projected import ProjectedEncoder, can_project
 from sefl_lightning.models.model_file import Classifier
-from sefl_lightning.models.weights import Weights, weights_of
+from sefl_lightning.models.weights import Weights, load_weights, weights_of
+from sefl_lightning.training.inputs import Inputs
 
+Channels = Annotated[int, whole(1, 256)]
+FeatureKind = Annotated[str, one_of("auto", "coefficients", "pooled")]
 Batches = Iterator[tuple[np.ndarray, Tensor]]
 """Rows, and their features."""
 
@@ -26,24 +29,37 @@ class OneShot(FederatedMethod):
 
     can_add_rounds = changes_every_round = False
     reaches_everyone = True
+    has_bias = False
+    onboard: ProjectedEncoder | OnboardEncoder
     model: nn.Linear
     class_sums: Tensor
     heard: Tensor
 
     def __init__(
-        self, task: Task, channels: Annotated[int, whole(1, 256)], dimensions: Count | None
+        self,
+        task: Task,
+        channels: Channels,
+        dimensions: Count | None,
+        features: FeatureKind = "auto",
     ) -> None:
-        onboard = ProjectedEncoder(task, channels, dimensions)
-        self.width = len(onboard.transform.order)
-        super().__init__(task, nn.Linear(self.width, task.classes, bias=False), onboard.maps)
-        nn.init.zeros_(self.model.weight)
+        onboard: ProjectedEncoder | OnboardEncoder
+        inputs: Inputs
+        if features == "coefficients" or (features == "auto" and can_project(task)):
+            onboard = ProjectedEncoder(task, channels, dimensions)
+            inputs, self.width = onboard.maps, len(onboard.transform.order)
+        else:
+            onboard = OnboardEncoder(task, task.encoder, unit_length=False)
+            inputs, (self.width,) = onboard.features, onboard.features.shape
+        super().__init__(task, nn.Linear(self.width, task.classes, self.has_bias), inputs)
+        for parameter in self.model.parameters():
+            nn.init.zeros_(parameter)
         self.onboard, self.sent, self._solved = onboard, RowSet(task), False
         self.register_buffer("class_sums", torch.zeros(task.classes, self.width).double())
         self.register_buffer("heard", torch.zeros((), dtype=torch.long))
 
     @abstractmethod
-    def solve(self) -> Tensor:
-        """The head's weights, a row for each class."""
+    def solve(self) -> Weights:
+        """The head."""
 
     def statistics(self, visit: Visit) -> Weights:
         return self.class_means(visit, self.features(visit.rows))
@@ -63,9 +79,11 @@ class OneShot(FederatedMethod):
         self.class_sums[classes] += message.weight * counts[:, None] * message.tensors["means"]
 
     def features(self, rows: np.ndarray) -> Batches:
-        """Read only once, so not worth keeping."""
         for part in in_batches(rows, ROWS_AT_ONCE):
-            yield part, self.onboard.analyse(self.onboard.pixels(part))
+            if isinstance(self.onboard, ProjectedEncoder):  # Read only once, so not worth keeping.
+                yield part, self.onboard.analyse(self.onboard.pixels(part))
+            else:
+                yield part, self.inputs(part)
 
     def on_vehicles(self, visits: list[Visit]) -> None:
         for visit in visits:
@@ -92,14 +110,16 @@ class OneShot(FederatedMethod):
         due = self.heard == self.task.holders or self.current_epoch + 1 == self.task.rounds
         self._solved = bool(due and self.heard and not was_complete)
         if self._solved:
-            self.model.weight.data.copy_(self.solve())
+            load_weights(self.model, self.solve())
             self.forget_predictions()
 
     def broadcast(self) -> Weights | None:
         return weights_of(self.model) if self._solved else None
 
     def scores(self, rows: np.ndarray) -> Tensor:
-        return self.model(self.onboard.coefficients(rows))
+        if isinstance(self.onboard, ProjectedEncoder):
+            return self.model(self.onboard.coefficients(rows))
+        return self.model(self.inputs(rows))
 
     def typical_upload(self, rows: np.ndarray) -> Message:
         classes = len(np.unique(self.task.data.corpus.labels[rows]))
@@ -116,8 +136,11 @@ class OneShot(FederatedMethod):
         return False
 
     def classifier(self) -> Classifier:
+        if isinstance(self.onboard, OnboardEncoder):
+            encoder = self.onboard.encoder
+            return Classifier(encoder.pixels, encoder.layers, nn.Sequential(self.model))
         # The transform is orthonormal, so weights on coefficients map back as coefficients do.
         weight = self.onboard.transform.synthesise(self.model.weight.data).flatten(1)
         head = nn.Linear(weight.shape[1], len(weight), bias=False)
-        head.weight.data = weight
+        head.weight.data, head.bias = weight, self.model.bias
         return self.onboard.classifier(nn.Flatten(), head)

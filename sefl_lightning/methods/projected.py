@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from sefl_lightning.coding.transform import MapTransform
 from sefl_lightning.core.batching import in_batches
+from sefl_lightning.core.errors import InputError
+from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.leaves import dead_leaves
 from sefl_lightning.federation.method import Task
 from sefl_lightning.methods.frozen import Onboard
@@ -18,6 +20,15 @@ from sefl_lightning.training.inference import FrozenEncoder
 from sefl_lightning.training.inputs import Inputs
 
 EXAMPLES, EXAMPLE_PIXELS = 1024, 2**23
+
+
+def can_project(task: Task) -> bool:
+    """Whether the run has images of ours, and an encoder that makes maps of them."""
+    try:
+        task.encoder.without_pooling()
+    except InputError:
+        return False
+    return isinstance(task.data, ImageDataModule)
 
 
 class ProjectedEncoder(Onboard):
