@@ -7,5 +7,7 @@ method:
   _target_: sefl_lightning.methods.fedadam.FedAdam
   server_lr: 0.01
   tau: 0.001
+  beta2: 0.99 # the authors' code has 0.999
+  bias_correction: false # true is the authors' code
 local_epochs: 1
 batch_size: 20

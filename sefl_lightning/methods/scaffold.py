@@ -12,7 +12,7 @@ from sefl_lightning.methods.server_step import ServerStep
 from sefl_lightning.models.profile import FLOAT_BYTES
 from sefl_lightning.models.weights import Weights, as_vector, from_vector, weights_of
 from sefl_lightning.storage.room import require_memory
-from sefl_lightning.training.optimizer import is_plain_sgd
+from sefl_lightning.training.optimizer import SGD, is_plain_sgd
 
 CONTROL = "control/"
 
@@ -25,11 +25,11 @@ class Scaffold(ServerStep):
 
     def __init__(self, task: Task, server_lr: Positive) -> None:
         require(
-            is_plain_sgd(task.optimizer),
-            "method=scaffold reads gradients off plain SGD steps. "
-            "Use optimizer=sgd optimizer.momentum=0.",
+            type(task.optimizer) is SGD or is_plain_sgd(task.optimizer),
+            "method=scaffold reads gradients off SGD's steps. Use optimizer=sgd.",
         )
         super().__init__(task, server_lr)
+        self._momentum = task.optimizer.momentum if isinstance(task.optimizer, SGD) else 0
         needed = FLOAT_BYTES * task.vehicles * self.model_profile.parameters
         cure = "Use fewer vehicles, or a smaller encoder."
         require_memory(task.device, needed, "A SCAFFOLD control on each vehicle", cure)
@@ -41,10 +41,15 @@ class Scaffold(ServerStep):
         models = self.train_on_vehicles(visits, corrections, penalty=_along, pure=True)
         self.send_models(visits, models)  # It turns each model into its change.
         for visit, change, correction in zip(visits, models, corrections, strict=True):
-            distance = visit.steps * self.learning_rate
+            distance = self._distance(visit.steps)
             control = {name: -change[name] / distance - correction[name] for name in correction}
             last = self._as_weights(self.controls[visit.vehicle])
             visit.send(Message("control", control, samples=len(visit.rows), base=last))
+
+    def _distance(self, steps: int) -> float:
+        """How far these steps would go along a constant gradient of 1."""
+        kept = self._momentum
+        return self.learning_rate * (steps - kept * (1 - kept**steps) / (1 - kept)) / (1 - kept)
 
     def _correction(self, visit: Visit) -> Weights:
         """c - c_i. Until the first broadcast, c is 0."""

@@ -105,6 +105,14 @@ def test_a_mosaic_gives_each_image_back_even_a_dark_one(image_format, count, cha
     assert np.abs(back.astype(int) - pixels).mean() < 1 and len(payload) < pixels.nbytes
 
 
+@given(st.integers(0, 255), st.integers(0, 255), st.integers(1, 15))
+def test_a_mosaic_clips_nothing_however_sparse_the_image(ground, mark, side):
+    pixels = np.full((1, 32, 32, 1), ground, np.uint8)
+    pixels[:, :side, :side] = mark
+    back = mosaic.unpack_images(mosaic.pack_images(pixels, "jpeg", 100), 1, 32, 1)
+    assert np.abs(back.astype(int) - pixels).max() <= 3
+
+
 @pytest.mark.parametrize("epsilon", [0.5, 8, 500])
 def test_the_noise_meets_the_exact_gaussian_bound_without_much_to_spare(epsilon):
     """Theorem 8 of Balle and Wang (2018)."""

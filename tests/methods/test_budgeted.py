@@ -70,6 +70,23 @@ def test_the_server_holds_just_the_bytes_that_counted_and_vehicles_the_scored_he
     assert accuracy == pytest.approx(run.result["accuracy"], abs=0.012)
 
 
+@pytest.mark.parametrize("method", ["sefl_adaptive", "central"])
+@pytest.mark.parametrize(
+    "extreme", ["budget_mib=1e6", "budget_mib=1e300", "method.sample_bytes=1e300"]
+)
+def test_more_bytes_than_can_be_used_send_every_sample_at_the_finest(train, built, method, extreme):
+    short = ("rounds=2", "method.server_epochs=1", "encoder.image_size=16", "budget_mib=10")
+    run = train(*SMALL, *short, f"method={method}", "channel=ideal", extreme)
+    own = built[0].method
+    assert len(own.inbox.labels) == len(own.task.data.split.train) and run.result["trained"]
+    assert own.coarseness == pytest.approx(own.coarseness_range[0], rel=0.01)
+
+
+def test_a_huge_budget_is_not_taken_for_huge_uploads_under_a_deadline(train):
+    short = ("rounds=2", "encoder.image_size=16", "budget_mib=1e6", "channel.deadline=total")
+    assert train(*SMALL, *short, "policy=drop", "max_staleness=0").result["trained"]
+
+
 def test_the_server_trains_on_what_it_decodes(train, built, monkeypatch):
     pack = AdaptiveSeFL._pack
     monkeypatch.setattr(AdaptiveSeFL, "_pack", lambda self, own, *rest: pack(self, 0 * own, *rest))

@@ -1,12 +1,14 @@
 """Each weight-sending rival beside its equations, written out on whole batches."""
 
 import copy
+import math
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from sefl_lightning.federation.method import FederatedMethod
 
 LR, STEPS, ROUNDS = 0.05, 2, 4
 EXACT = (
@@ -33,13 +35,15 @@ class Fleet:
     def vector(self):
         return torch.cat([own.detach().flatten() for own in self.model.parameters()])
 
-    def descend(self, vehicle, x, extra=lambda y: 0):
-        inputs, labels = self.data[vehicle]
+    def descend(self, vehicle, x, extra=lambda y: 0, momentum=0):
+        (inputs, labels), velocity = self.data[vehicle], 0
         for _ in range(STEPS):
             vector_to_parameters(x, self.model.parameters())
             loss = nn.functional.cross_entropy(self.model(inputs), labels)
             gradients = torch.autograd.grad(loss, list(self.model.parameters()))
-            x = x - LR * (parameters_to_vector([own.contiguous() for own in gradients]) + extra(x))
+            gradient = parameters_to_vector([own.contiguous() for own in gradients]) + extra(x)
+            velocity = momentum * velocity + gradient
+            x = x - LR * velocity
         return x
 
     def mean(self, vectors):
@@ -76,14 +80,29 @@ def test_fedadam_is_adam_on_the_mean_change_without_bias_correction(fleet):
     assert own.ended_at(x)
 
 
-def test_scaffold_follows_option_2_with_some_vehicles_absent(fleet):
-    own, run = fleet("method=scaffold", "method.server_lr=0.7", "selection.fraction=0.6")
+def test_fedadam_can_be_keras_adam_as_in_its_authors_code(fleet):
+    own, _ = fleet("method=fedadam", "method.bias_correction=true", "method.beta2=0.999")
+    x = own.first.clone()
+    adam = torch.optim.Adam([x], lr=0.01, betas=(0.9, 0.999))
+    for step in range(1, ROUNDS + 1):
+        x.grad = own.mean([x - own.descend(i, x.clone()) for i in range(5)])
+        # Keras adds ε before it corrects the second moment, and PyTorch after.
+        adam.param_groups[0]["eps"] = 0.001 / (1 - 0.999**step) ** 0.5
+        adam.step()
+    assert own.ended_at(x)
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_scaffold_follows_option_2_with_some_vehicles_absent(fleet, momentum):
+    settings = ("method.server_lr=0.7", "selection.fraction=0.6", f"optimizer.momentum={momentum}")
+    own, run = fleet("method=scaffold", *settings)
+    distance = LR * sum(momentum**age for step in range(STEPS) for age in range(step + 1))
     x, c, controls = own.first, 0, [torch.zeros_like(own.first)] * 5
     for round in range(1, ROUNDS + 1):
         cohort = [int(row["sender"][-1]) for row in run.messages(round=round, kind="update")]
-        ends = {i: own.descend(i, x, lambda _, fix=c - controls[i]: fix) for i in cohort}
+        ends = {i: own.descend(i, x, lambda _, fix=c - controls[i]: fix, momentum) for i in cohort}
         for i, y in ends.items():
-            controls[i] = controls[i] - c + (x - y) / (STEPS * LR)
+            controls[i] = controls[i] - c + (x - y) / distance
         change = sum(own.shares[i] * (y - x) for i, y in ends.items()) / own.shares[cohort].sum()
         x, c = x + 0.7 * change, own.mean(controls)
     assert own.ended_at(x)
@@ -91,20 +110,22 @@ def test_scaffold_follows_option_2_with_some_vehicles_absent(fleet):
     assert run.result["uplink_bytes"] == run.result["downlink_bytes"] == ROUNDS * 3 * 8 * len(x)
 
 
-def test_fedbuff_steps_by_the_buffers_mean_with_stale_changes_damped(fleet):
+@pytest.mark.parametrize("exponent", [0.5, 0])
+def test_fedbuff_is_flsims_weighted_sum_at_the_rate_divided_by_the_buffer(fleet, exponent):
     fixed = ("channel.level_delay=[1,1.4,4.9,99]", "channel.distance_delay=0", "channel.jitter=0")
     own, _ = fleet(
         *("method=fedbuff", "method.buffer=2", "method.server_lr=0.8", "vehicles=4"),
         *("channel=vehicular", "mobility.speed=[15,15]", *fixed),
+        f"method.staleness_exponent={exponent}",
     )
     # Vehicles 0 and 1 fill three buffers. The fourth has 2's change from the first model, and 0's.
     models = [own.first]
     for buffer in [[(0, 0), (1, 0)]] * 3 + [[(2, 3), (0, 0)]]:
         changes = [
-            (own.descend(i, models[-1 - age]) - models[-1 - age]) / np.sqrt(1 + age)
+            (own.descend(i, models[-1 - age]) - models[-1 - age]) / (1 + age) ** exponent
             for i, age in buffer
         ]
-        models.append(models[-1] + 0.8 * sum(changes) / 2)
+        models.append(models[-1] + 0.4 * sum(changes))
     assert own.ended_at(models[-1])
 
 
@@ -116,8 +137,31 @@ def test_statistics_of_batch_norm_are_averaged_and_never_stepped(train):
     torch.testing.assert_close(stepped.weights[name], averaged.weights[name])
 
 
-def test_scaffold_refuses_momentum(refusal):
-    assert "optimizer.momentum=0" in refusal("method=scaffold", "optimizer.momentum=0.9")
+@pytest.mark.parametrize(
+    ("method", "per_weight", "scalings"), [("fedprox", 3, 1), ("scaffold", 2, 0)]
+)
+def test_the_penalty_is_charged_at_every_step(
+    train, built, monkeypatch, method, per_weight, scalings
+):
+    """A difference, a square and a sum for FedProx, and a product and a sum for SCAFFOLD."""
+    charges, train_on_vehicles = [], FederatedMethod.train_on_vehicles
+
+    def watch(self, visits, *arguments, **changes):
+        models = train_on_vehicles(self, visits, *arguments, **changes)
+        charges.append([(visit.flops, math.ceil(len(visit.rows) / 16)) for visit in visits])
+        return models
+
+    monkeypatch.setattr(FederatedMethod, "train_on_vehicles", watch)
+    for name in ("fedavg", method):
+        train(f"method={name}", "rounds=1", "batch_size=16", "selection=all")
+    sizes = [own.numel() for own in built[0].method.model.parameters()]
+    forward = per_weight * sum(sizes) + len(sizes) + scalings
+    plain, penalised = charges
+    assert [flops for flops, _ in penalised] == [own + steps * 3 * forward for own, steps in plain]
+
+
+def test_scaffold_refuses_an_adaptive_optimiser(refusal):
+    assert "optimizer=sgd" in refusal("method=scaffold", "optimizer=adamw")
 
 
 def test_fedbuff_refuses_a_buffer_that_cannot_fill(refusal):
