@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 
 from sefl_lightning.report.figures import pareto, style
 from sefl_lightning.report.formats import PRINT_DPI
+from sefl_lightning.report.measures import UNITS
 from sefl_lightning.report.names import method_name
 
 TABLE = Path(__file__).parents[1] / "docs" / "figures" / "pareto.csv"
@@ -25,7 +26,6 @@ def main() -> None:
     }
     legend: dict[str, Artist] = {}
     for axes, (measure, cost) in zip(panels, costs.items(), strict=True):
-        pareto._scale(axes, measure)
         points = table.assign(cost=cost)
         for method, own in points.groupby("method", sort=False):
             colour, marker = style.look(str(method))
@@ -34,7 +34,9 @@ def main() -> None:
             legend[method_name(str(method))] = bars.lines[0]
         best = pareto.front(points[["cost", "accuracy"]].to_numpy())
         (legend["Pareto front"],) = axes.step(*best.T, where="post", c=style.GREY, lw=4, zorder=1)
-        style.plain_log_ticks(axes.xaxis)
+        pareto.scale_costs(axes, cost.to_numpy())
+        axes.set_xlabel(UNITS[measure].title)
+    pareto.stretch_near_100(panels[0])
     panels[0].set(ylim=(30, 99.7), ylabel="Test accuracy (%), stretched near 100")
     style.finish(figure, legend, NOTE).savefig(TABLE.with_suffix(".png"), dpi=PRINT_DPI)
 

@@ -91,19 +91,19 @@ def _draw(comparison: Comparison) -> Figure:
             for setting, *point in zip(one.settings, x, y, strict=True):
                 style.sign_point(axes, setting, point[0], point[1], one.colour)
             legend[one.name] = Line2D([], [], **look)
-        _scale_x(axes, points[:, 0])
+        scale_costs(axes, points[:, 0])
         axes.set_xlabel(UNITS[cost].title)
     scores = points[:, 1]
     grid[0].set_ylabel(headline.unit.title)
     if headline.unit.is_percent and scores.max() > STRETCH_ABOVE:
-        _stretch(grid[0])
+        stretch_near_100(grid[0])
         grid[0].set_ylim(max(0, 2 * scores.min() - 101), 100 - (100 - scores.max()) / 2)
         grid[0].set_ylabel(f"{headline.unit.title}, stretched near 100")
     legend["Pareto front"] = Line2D([], [], color=style.GREY, linewidth=4)
     return style.finish(figure, legend, f"{comparison.note} {headline.direction}")
 
 
-def _scale_x(axes: Axes, costs: np.ndarray) -> None:
+def scale_costs(axes: Axes, costs: np.ndarray) -> None:
     if costs.max() > 10 * costs.min():
         axes.set_xscale("log")
         axes.autoscale(axis="x")
@@ -112,7 +112,7 @@ def _scale_x(axes: Axes, costs: np.ndarray) -> None:
         axes.set_xlim(0, 1.15 * costs.max())
 
 
-def _stretch(axes: Axes) -> None:
+def stretch_near_100(axes: Axes) -> None:
     axes.set_yscale(
         "function",
         functions=(
