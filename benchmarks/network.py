@@ -18,8 +18,10 @@ CHANNELS = ("ideal", "vehicular", "wave", "radio")
 MODEL_BYTES, FLOPS = 21_840 * 4, 1e9
 
 
-def network_for(channel: str, vehicles: int, stations: int) -> Network:
-    folder, fleet = config_folder("conf"), {"vehicles": vehicles, "seed": 0}
+def network_for(
+    channel: str, vehicles: int, stations: int, seed: int = 0, side: float = 4500, **link: Any
+) -> Network:
+    folder, fleet = config_folder("conf"), {"vehicles": vehicles, "seed": seed}
     config: Any = OmegaConf.load(folder / "config.yaml")
 
     def component(group: str, option: str, **keys: Any) -> Any:
@@ -28,10 +30,10 @@ def network_for(channel: str, vehicles: int, stations: int) -> Network:
         )
         return build(OmegaConf.to_object(config[group]) | keys, **fleet)
 
-    mobility = component("mobility", "grid")
+    mobility = component("mobility", "grid", side=side)
     topology = component("topology", "rsu", mobility=mobility, stations=stations, aggregator="rsu")
     hardware = Hardware(**fleet, **config.hardware)
-    return Network(mobility, topology, component("channel", channel), hardware)
+    return Network(mobility, topology, component("channel", channel, **link), hardware)
 
 
 def play_round(network: Network, round: int, share: float) -> int:
@@ -40,10 +42,11 @@ def play_round(network: Network, round: int, share: float) -> int:
     rank = keyed_rng(0, "selection", round).random(len(scene.station))
     cohort = np.flatnonzero(scene.in_range & (rank < share))
     sizes = np.full(len(cohort), MODEL_BYTES)
-    busy = network.carry(round, scene, cohort, "model", sizes, up=False)
-    uploads = network.upload(scene, cohort, sizes, np.full(len(cohort), FLOPS), busy)
+    downloads = network.download(round, scene, cohort, "model", sizes)
+    sizes[downloads.lost] = 0
+    uploads = network.upload(scene, cohort, sizes, np.full(len(cohort), FLOPS), downloads.seconds)
     receivers = network.topology.nodes(uploads.station)
-    on_air, seconds = sizes * uploads.sent.attempts, uploads.sent.transfer_seconds
+    on_air, seconds = uploads.bytes_sent, uploads.sent.transfer_seconds
     network.ledger.record(round, cohort, receivers, "model", on_air, seconds, "on_time")
     network.advance(uploads.finish_seconds.max(initial=network.idle_seconds))
 

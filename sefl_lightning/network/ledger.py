@@ -7,10 +7,13 @@ from sefl_lightning.core.state import Stateful
 
 SERVER = -1
 """Nodes are numbered: vehicles from 0 up, the server, then roadside units from -2 down."""
+LISTENERS = 2**31 - 1
+"""The receiver of a broadcast: all the vehicles that listen to its sender."""
 
 UPLINK_FATES = ("on_time", "late", "dropped", "lost", "diverged")
 # "delivered" is for what no deadline applies to: downlink, backhaul and exchanges.
-FATES = (*UPLINK_FATES, "delivered")
+# "missed" is a download that did not arrive.
+FATES = (*UPLINK_FATES, "delivered", "missed")
 ROW = np.dtype(
     [
         *[("round", "<i4"), ("sender", "<i4"), ("receiver", "<i4"), ("kind", "<i2")],
@@ -27,6 +30,8 @@ def rsu_node(station: np.ndarray) -> np.ndarray:
 def node_name(node: int) -> str:
     if node == SERVER:
         return "server"
+    if node == LISTENERS:
+        return "broadcast"
     return f"vehicle-{node}" if node >= 0 else f"rsu-{SERVER - 1 - node}"
 
 
@@ -61,7 +66,8 @@ class Ledger(Stateful):
         rows[:] = (round, 0, 0, self.kinds.index(kind), 0, 0, 0, 1, FATES.index(fate))
         rows["sender"], rows["receiver"] = sender, receiver
         rows["bytes"], rows["seconds"] = size, seconds
-        up, down = rows["sender"] >= 0, rows["receiver"] >= 0
+        up = rows["sender"] >= 0
+        down = ~up & (rows["receiver"] >= 0)
         for direction, chosen in (("uplink", up), ("downlink", down), ("backhaul", ~(up | down))):
             self.bytes[direction] += int(rows["bytes"][chosen].sum())
         self.fates[FATES.index(fate)] += len(rows)

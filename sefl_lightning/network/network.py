@@ -2,16 +2,19 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from sefl_lightning.core.state import Stateful
 from sefl_lightning.network.channels.channel import Channel, Transmission
+from sefl_lightning.network.channels.shared import SharedChannel
 from sefl_lightning.network.hardware import Hardware
-from sefl_lightning.network.ledger import SERVER, Ledger
+from sefl_lightning.network.ledger import LISTENERS, SERVER, Ledger
 from sefl_lightning.network.mobility.motion import Mobility
-from sefl_lightning.network.scene import OUT_OF_RANGE, Scene
+from sefl_lightning.network.scene import OUT_OF_RANGE, Scene, allotted
 from sefl_lightning.network.topology import Star
+from sefl_lightning.network.transfers import NOBODY, Contenders, Direction, Places, Transfers
 
 log = logging.getLogger(__name__)
 IDLE_SECONDS = 1.0
@@ -29,6 +32,34 @@ class Uploads:
     staleness: np.ndarray
     compute_seconds: np.ndarray
     finish_seconds: np.ndarray
+    bytes_sent: np.ndarray
+    """Over all attempts. On a shared channel, only until the vehicle left coverage."""
+    on_air: Contenders
+    """When each held the air, by the clock. Pass those that outlast the round to later ones."""
+
+
+@dataclass(frozen=True)
+class Downloads:
+    """What became of each vehicle's download."""
+
+    seconds: np.ndarray
+    """How long it took, or lasted until it was lost."""
+    lost: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Passage:
+    """A column for each of a cohort. One with nothing to move takes no share of the air."""
+
+    attempts: np.ndarray
+    lost: np.ndarray
+    transfer_seconds: np.ndarray
+    delay_seconds: np.ndarray
+    airtime: np.ndarray
+    bytes_sent: np.ndarray
+    station: np.ndarray
+    """The last that the vehicle had."""
+    left_coverage: np.ndarray
 
 
 class Network(Stateful):
@@ -64,7 +95,9 @@ class Network(Stateful):
         everyone = np.arange(self.hardware.vehicles)
         motion = self.mobility.at(round, np.full(len(everyone), seconds), everyone)
         alive = self.topology.alive(round)
-        return Scene(round, seconds, motion, *self.topology.associate(motion, alive), alive)
+        station, distance = self.topology.associate(motion, alive)
+        reach = {"range": self.topology.range, "station_positions": self.topology.positions}
+        return Scene(round, seconds, motion, station, distance, alive, **reach)
 
     def carry(
         self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
@@ -73,20 +106,71 @@ class Network(Stateful):
 
         Returns the seconds that each takes. Only those with bytes to move share the air.
         """
-        moves = sizes > 0
-        vehicles, sizes = cohort[moves], sizes[moves]
-        links = self.channel.links(scene, vehicles)
-        seconds = sizes / (links.uplink_rate if up else links.downlink_rate)
-        stations = self.topology.nodes(scene.station[vehicles])
+        passage = self._move(scene, "up" if up else "down", cohort, sizes, moving=False)
+        moves, seconds = sizes > 0, passage.transfer_seconds
+        vehicles, stations = cohort[moves], self.topology.nodes(scene.station[cohort[moves]])
         ends = (vehicles, stations) if up else (stations, vehicles)
-        self.ledger.record(round, *ends, kind, sizes, seconds)
-        airtime = self.channel.airtime(scene, vehicles, sizes, seconds, up)
+        self.ledger.record(round, *ends, kind, sizes[moves], seconds[moves])
         if up:
-            joules = airtime * self.channel.transmit_watts
+            joules = passage.airtime[moves] * self.channel.vehicle_watts(scene, vehicles)
             self.hardware.drain(vehicles, np.zeros(len(vehicles)), joules)
         else:
-            self._transmit_from_infrastructure(airtime)
-        return _zero_elsewhere(seconds, moves)
+            self._transmit_from_infrastructure(passage.airtime[moves])
+        return seconds
+
+    def download(
+        self,
+        round: int,
+        scene: Scene,
+        cohort: np.ndarray,
+        kind: str,
+        sizes: np.ndarray,
+        waits: np.ndarray | float = 0.0,
+        contenders: Contenders = NOBODY,
+    ) -> Downloads:
+        """Send `sizes` bytes to each of `cohort`, `waits` seconds after the scene, and record it.
+
+        On a shared channel a download can be handed over or lost. On any other this is `carry`.
+        """
+        passage = self._move(scene, "down", cohort, sizes, waits, contenders)
+        stations, seconds = self.topology.nodes(passage.station), passage.transfer_seconds
+        for fate, chosen in (("delivered", (sizes > 0) & ~passage.lost), ("missed", passage.lost)):
+            rows = passage.bytes_sent[chosen], seconds[chosen]
+            if fate == "delivered" or chosen.any():
+                self.ledger.record(round, stations[chosen], cohort[chosen], kind, *rows, fate)
+        self._transmit_from_infrastructure(passage.airtime[sizes > 0])
+        self._count_events(scene, cohort, sizes, passage.station, passage.left_coverage)
+        return Downloads(seconds, passage.lost)
+
+    def broadcast(
+        self,
+        round: int,
+        scene: Scene,
+        cohort: np.ndarray,
+        kind: str,
+        sizes: np.ndarray,
+        waits: np.ndarray | float = 0.0,
+        contenders: Contenders = NOBODY,
+    ) -> Downloads:
+        """As `download`, but each station sends once, and one row records it.
+
+        A station sends the largest of its listeners' `sizes`, after the longest of their `waits`.
+        A vehicle whose size is 0 does not listen.
+        """
+        listens, station = sizes > 0, scene.station[cohort]
+
+        def most(values: np.ndarray | float) -> np.ndarray:
+            by_station = np.zeros(len(scene.alive))
+            np.maximum.at(by_station, station[listens], (values * listens)[listens])
+            return by_station
+
+        size, start = most(sizes).astype(int), most(waits)[station]
+        passage = self._move(scene, "broadcast", cohort, size[station] * listens, start, contenders)
+        seconds, sends = most(passage.transfer_seconds), np.flatnonzero(size)
+        nodes = self.topology.nodes(sends)
+        self.ledger.record(round, nodes, LISTENERS, kind, size[sends], seconds[sends])
+        self._transmit_from_infrastructure(most(passage.airtime))
+        return Downloads((start - waits + seconds[station]) * listens, passage.lost)
 
     def exchange(
         self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
@@ -105,21 +189,34 @@ class Network(Stateful):
         sizes: np.ndarray,
         flops: np.ndarray,
         busy_seconds: np.ndarray,
+        contenders: Contenders = NOBODY,
     ) -> Uploads:
         """Each of `cohort` is busy on the air, computes `flops`, then sends `sizes` bytes."""
-        sends = sizes > 0
-        sent, airtime = self._transmit(scene, cohort, sizes, sends)
-        compute = flops / self.hardware.flops_rate[cohort]
-        finish = busy_seconds + compute + sent.transfer_seconds + sent.delay_seconds
-        flat = self.hardware.drain(cohort, flops, airtime * self.channel.transmit_watts)
-        start, end = scene.station[cohort], self._station_after(scene, cohort, finish)
-        left = end == OUT_OF_RANGE
-        self.events["handovers"] += int((sends & ~left & (end != start)).sum())
-        self.events["left_coverage"] += int((sends & left).sum())
+        sends, compute = sizes > 0, flops / self.hardware.flops_rate[cohort]
+        waits = busy_seconds + compute
+        passage = self._move(scene, "up", cohort, sizes, waits, contenders)
+        transfer, delay = passage.transfer_seconds, passage.delay_seconds
+        finish = waits + transfer + delay
+        joules = passage.airtime * self.channel.vehicle_watts(scene, cohort)
+        flat = self.hardware.drain(cohort, flops, joules)
+        station, left = passage.station, passage.left_coverage
+        if not isinstance(self.channel, SharedChannel):
+            end = self._station_after(scene, cohort, finish)
+            left = end == OUT_OF_RANGE
+            station = np.where(left, station, end)
+        self._count_events(scene, cohort, sizes, station, left)
         self.events["flat_batteries"] += int(flat.sum())
-        staleness = self.channel.staleness(sent.transfer_seconds, sent.delay_seconds)
+        senders, start = cohort[sends], scene.seconds + waits[sends]
+        allotments = allotted(scene.power_dbm, senders), allotted(scene.band_share, senders)
         return Uploads(
-            sent, sent.lost | left | flat, np.where(left, start, end), staleness, compute, finish
+            sent=Transmission(passage.attempts, passage.lost, transfer, delay),
+            lost=passage.lost | left | flat,
+            station=station,
+            staleness=self.channel.staleness(transfer, delay),
+            compute_seconds=compute,
+            finish_seconds=finish,
+            bytes_sent=passage.bytes_sent,
+            on_air=Contenders(senders, start, start + transfer[sends], *allotments),
         )
 
     def backhaul(
@@ -144,15 +241,56 @@ class Network(Stateful):
     def _transmit_from_infrastructure(self, seconds: np.ndarray) -> None:
         self.hardware.infrastructure_joules += float(seconds.sum()) * self.channel.transmit_watts
 
-    def _transmit(
-        self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray, sends: np.ndarray
-    ) -> tuple[Transmission, np.ndarray]:
-        """With each vehicle's airtime. One that sends nothing takes no share of the air."""
-        senders, sizes = cohort[sends], sizes[sends]
-        sent = self.channel.transmit(scene, senders, sizes)
-        airtime = self.channel.airtime(scene, senders, sizes, sent.transfer_seconds, up=True)
-        columns = {name: _zero_elsewhere(column, sends) for name, column in vars(sent).items()}
-        return Transmission(**columns), _zero_elsewhere(airtime, sends)
+    def _count_events(
+        self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray, end: np.ndarray, left: np.ndarray
+    ) -> None:
+        moves = sizes > 0
+        self.events["handovers"] += int((moves & ~left & (end != scene.station[cohort])).sum())
+        self.events["left_coverage"] += int((moves & left).sum())
+
+    def _move(
+        self,
+        scene: Scene,
+        direction: Direction,
+        cohort: np.ndarray,
+        sizes: np.ndarray,
+        waits: np.ndarray | float = 0.0,
+        contenders: Contenders = NOBODY,
+        moving: bool = True,
+    ) -> _Passage:
+        """Unless `moving`, vehicles stay as they are in the scene, and nothing is left to luck."""
+        channel, moves, up = self.channel, sizes > 0, direction == "up"
+        vehicles, sizes, station = cohort[moves], sizes[moves], scene.station[cohort]
+        left = np.zeros(len(vehicles), bool)
+        if isinstance(channel, SharedChannel):
+            locate = partial(self._locate, scene) if moving else None
+            waits = (waits * moves)[moves]
+            contenders = contenders if up or channel.half_duplex else NOBODY
+            done = channel.move(
+                Transfers(scene, direction, vehicles, sizes, waits, contenders, locate)
+            )
+            sent, airtime, on_air = channel.outcome(done), done.airtime[done.own], done.bytes_sent
+            station[moves], left = done.station[done.own], done.left_coverage[done.own]
+        else:
+            if up and moving:
+                sent = channel.transmit(scene, vehicles, sizes)
+            else:
+                links = channel.links(scene, vehicles)
+                seconds = sizes / (links.uplink_rate if up else links.downlink_rate)
+                sent = Transmission(np.ones(len(vehicles), int), left, seconds, links.mean_delay)
+            airtime = channel.airtime(scene, vehicles, sizes, sent.transfer_seconds, up)
+            on_air = sizes * sent.attempts
+        columns = vars(sent) | {"airtime": airtime, "bytes_sent": on_air, "left_coverage": left}
+        filled = {name: _zero_elsewhere(column, moves) for name, column in columns.items()}
+        return _Passage(**filled, station=station)
+
+    def _locate(
+        self, scene: Scene, seconds: np.ndarray, vehicles: np.ndarray, station: np.ndarray
+    ) -> Places:
+        motion = self.mobility.at(scene.round, self._within_trace(seconds), vehicles)
+        station = self.topology.hand_over(motion, station, scene.alive)
+        distance = np.hypot(*(motion.position - self.topology.positions[station]).T)
+        return Places(station, distance, motion.position, motion.velocity)
 
     def _station_after(self, scene: Scene, cohort: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """Each vehicle's station after its `seconds`, or OUT_OF_RANGE if it had none on the way."""

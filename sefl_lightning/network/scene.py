@@ -1,6 +1,6 @@
 """The world at the start of a round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,13 @@ class Scene:
     """Each vehicle's distance from its station."""
     alive: np.ndarray
     """Whether each station works."""
+    power_dbm: np.ndarray | None = None
+    """The power that each vehicle is allotted to send with. NaN is the channel's own."""
+    band_share: np.ndarray | None = None
+    """Each vehicle's weight among those that send to its station. NaN is 1."""
+    range: float = np.inf
+    """How far a station reaches."""
+    station_positions: np.ndarray = field(default_factory=lambda: np.zeros((1, 2)))
 
     @property
     def in_range(self) -> np.ndarray:
@@ -32,3 +39,11 @@ class Scene:
     def sharing(self, cohort: np.ndarray) -> np.ndarray:
         """For each of `cohort`, how many of the cohort use its station, itself included."""
         return self.count_by_station(cohort)[self.station[cohort]]
+
+
+def allotted(allotments: np.ndarray | None, vehicles: np.ndarray) -> np.ndarray:
+    return np.full(len(vehicles), np.nan) if allotments is None else allotments[vehicles]
+
+
+def or_default(allotments: np.ndarray, default: float) -> np.ndarray:
+    return np.where(np.isnan(allotments), default, allotments)

@@ -50,7 +50,7 @@ class Star:
     def hand_over(self, motion: Motion, station: np.ndarray, alive: np.ndarray) -> np.ndarray:
         """A vehicle keeps its station while that is in range, and then takes the nearest."""
         distance = np.hypot(*(motion.position - self.positions[station]).T)
-        leaves = ~motion.present | (distance > self.range)
+        leaves = ~motion.present | (distance > self.range) | (station == OUT_OF_RANGE)
         station = station.copy()
         if leaves.any():
             position, present = motion.position[leaves], motion.present[leaves]

@@ -58,12 +58,12 @@ def make():
 def scene_at():
     """Vehicles at given distances from their stations."""
 
-    def scene(distances, speeds=15, stations=0, round=1):
+    def scene(distances, speeds=15, stations=0, round=1, **more):
         count = len(distances)
         motion = eastbound(distances, speeds).at(round, np.zeros(count), np.arange(count))
         station = np.broadcast_to(stations, count)
         alive = np.ones(station.max() + 1, bool)
-        return Scene(round, 0.0, motion, station, np.array(distances, float), alive)
+        return Scene(round, 0.0, motion, station, np.abs(distances, dtype=float), alive, **more)
 
     return scene
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sefl_lightning.network.ledger import SERVER, Ledger, rsu_node
+from sefl_lightning.network.ledger import LISTENERS, SERVER, Ledger, rsu_node
 
 
 def small_ledger():
@@ -49,3 +49,12 @@ def test_every_row_survives_growth(batches):
     sizes = [size for batch in batches for size in batch]
     assert ledger.table()["bytes"].tolist() == sizes
     assert ledger.bytes["uplink"] == sum(sizes)
+
+
+def test_a_broadcast_and_a_missed_download_are_downlink_and_no_uploads():
+    ledger = Ledger()
+    ledger.record(1, SERVER, LISTENERS, "model", 100, 0.5)
+    ledger.record(1, SERVER, 3, "model", 40, 0.2, "missed")
+    assert ledger.bytes == {"uplink": 0, "downlink": 140, "backhaul": 0}
+    assert ledger.table()["receiver"].tolist() == ["broadcast", "vehicle-3"]
+    assert not any(ledger.uplink_fates.values())

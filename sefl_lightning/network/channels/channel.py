@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from sefl_lightning.core.checks import Decibels, Positive, one_of
-from sefl_lightning.network.scene import Scene
+from sefl_lightning.network.scene import Scene, or_default
 
 BYTES_A_MBIT = 1e6 / 8
 DELAY_MARGIN = 1.3
@@ -34,6 +34,9 @@ class Transmission:
 
 @dataclass(kw_only=True)
 class Channel(ABC):
+    allots: ClassVar[frozenset[str]] = frozenset()
+    """Which of a scene's `power_dbm` and `band_share` the channel honours."""
+
     vehicles: int
     seed: int
     threshold: Positive | None = None
@@ -78,6 +81,11 @@ class Channel(ABC):
     @property
     def transmit_watts(self) -> float:
         return 10 ** (self.power_dbm / 10) / 1000
+
+    def vehicle_watts(self, scene: Scene, vehicles: np.ndarray) -> np.ndarray | float:
+        if scene.power_dbm is None or "power_dbm" not in self.allots:
+            return self.transmit_watts
+        return 10 ** (or_default(scene.power_dbm[vehicles], self.power_dbm) / 10) / 1000
 
     def staleness(self, transfer_seconds: np.ndarray, delay_seconds: np.ndarray) -> np.ndarray:
         """How many rounds late an upload is."""

@@ -8,23 +8,20 @@ import numpy as np
 from sefl_lightning.core.checks import Decibels, NotNegative, Positive, whole
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.randomness import keyed_rng
-from sefl_lightning.network.channels.channel import (
-    LIGHT_SPEED,
-    Channel,
-    Links,
-    Transmission,
-    count_attempts,
-)
-from sefl_lightning.network.scene import Scene
+from sefl_lightning.network.channels.shared import Air, Rates, SharedChannel
+from sefl_lightning.network.scene import Scene, allotted, or_default
+from sefl_lightning.network.transfers import Places, Transfers, parked
 
 THERMAL_NOISE_DBM_A_HZ = -174.0
 NEAREST_METRES = 10.0
 SHADOW_WAVES = 128
-THRESHOLD_BITS_A_HZ = 2.0
+VEHICLE_ANTENNA_METRES = 1.5
 
 
 @dataclass(kw_only=True)
-class Radio(Channel):
+class Radio(SharedChannel):
+    allots = frozenset({"power_dbm", "band_share"})
+
     bandwidth_mhz: Positive
     antenna_gain_db: Decibels
     noise_figure_db: Decibels
@@ -32,6 +29,7 @@ class Radio(Channel):
     shadowing_metres: Positive
     snr_floor_db: Decibels
     retries: Annotated[int, whole(0, 100)]
+    mast_metres: NotNegative = 25.0
 
     def __post_init__(self) -> None:
         require(
@@ -40,40 +38,56 @@ class Radio(Channel):
         )
         self._shadow_waves: dict[int, np.ndarray] = {}
 
-    def fit_threshold(self, size: float, sharing: int) -> None:
-        if self.threshold is None:
-            self.threshold = size * 8 * sharing / (THRESHOLD_BITS_A_HZ * self.bandwidth_mhz * 1e6)
+    def air(self, transfers: Transfers, rows: np.ndarray, places: Places) -> Air:
+        scene, vehicles, station = transfers.scene, transfers.vehicles[rows], places.station
+        up, band = transfers.direction == "up", self.bandwidth_mhz * 1e6
+        snr = self._snr(transfers.power_dbm[rows], places)
+        weight = or_default(transfers.band_share[rows], 1)
+        fades = np.ones((len(rows), self.most_attempts))
+        if transfers.moving and transfers.direction != "down":
+            rng = keyed_rng(self.seed, "fading" if up else "broadcast", scene.round)
+            fades = rng.exponential(size=(self.vehicles, self.most_attempts))[vehicles]
 
-    def links(self, scene: Scene, cohort: np.ndarray) -> Links:
-        rate = self._rate(self._band(scene, cohort), self.mean_snr(scene, cohort))
-        return Links(rate, rate, scene.distance[cohort] / LIGHT_SPEED)
+        def unicast(on: np.ndarray) -> Rates:
+            share = weight[on] / np.bincount(station[on], weight[on])[station[on]]
+            faded = snr[on] / share * fades[on, transfers.attempts[rows[on]] - 1]
+            fails = (faded < self._floor) & (up and transfers.moving)
+            return Rates(self._rate(band * share, faded), fails=fails)
 
-    def transmit(self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray) -> Transmission:
-        rng = keyed_rng(self.seed, "fading", scene.round)
-        rayleigh_power = rng.exponential(size=(self.vehicles, self.retries + 1))[cohort]
-        snr = self.mean_snr(scene, cohort)[:, None] * rayleigh_power
-        attempts, lost = count_attempts(snr < self._floor)
-        airtime = sizes[:, None] / self._rate(self._band(scene, cohort)[:, None], snr)
-        made = np.arange(self.retries + 1) < attempts[:, None]
-        delay = scene.distance[cohort] / LIGHT_SPEED
-        return Transmission(attempts, lost, (airtime * made).sum(axis=1), delay)
+        def broadcast(on: np.ndarray) -> Rates:
+            """On the whole band, at the rate of the weakest listener."""
+            weakest = np.full(len(scene.alive), snr.max())
+            np.minimum.at(weakest, station[on], snr[on])
+            fails = snr[on] * fades[on, 0] < self._floor
+            return Rates(self._rate(band, weakest[station[on]]), fails=fails)
+
+        return broadcast if transfers.direction == "broadcast" else unicast
 
     def mean_snr(self, scene: Scene, cohort: np.ndarray) -> np.ndarray:
-        """As a ratio, after path loss and shadowing but before fading."""
-        path_loss = 128.1 + 37.6 * np.log10(scene.distance[cohort].clip(NEAREST_METRES) / 1000)
-        shadow = self.shadowing(scene.station[cohort], scene.motion.position[cohort])
-        noise = (
-            THERMAL_NOISE_DBM_A_HZ + 10 * np.log10(self._band(scene, cohort)) + self.noise_figure_db
-        )
-        return 10 ** ((self.power_dbm + self.antenna_gain_db - path_loss - shadow - noise) / 10)
+        """As a ratio, on equal shares of the band: after path loss and shadowing, before fading."""
+        power = allotted(scene.power_dbm, cohort)
+        return self._snr(power, parked(scene, cohort)) * scene.sharing(cohort)
 
     def shadowing(self, stations: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """In dB, from a fixed random map for each station, made as a sum of plane waves."""
-        shadow = np.empty(len(stations))
-        for station in np.unique(stations).tolist():
-            waves, served = self._waves(station), stations == station
-            shadow[served] = np.cos(positions[served] @ waves[:2] + waves[2]).sum(axis=1)
+        shadow = np.zeros(len(stations))
+        points = np.c_[positions, np.ones(len(stations))]
+        for station in np.unique(stations).tolist() if self.shadowing_db else ():
+            served = np.flatnonzero(stations == station)
+            # In single precision the cosine is ten times as fast.
+            phases = (points[served] @ self._waves(station)).astype(np.float32)
+            shadow[served] = np.cos(phases).sum(axis=1)
         return shadow * self.shadowing_db * np.sqrt(2 / SHADOW_WAVES)
+
+    def _snr(self, power_dbm: np.ndarray, places: Places) -> np.ndarray:
+        """With the noise of the whole band."""
+        metres = np.hypot(places.distance, self.mast_metres - VEHICLE_ANTENNA_METRES)
+        path_loss = 128.1 + 37.6 * np.log10(metres.clip(NEAREST_METRES) / 1000)
+        shadow = self.shadowing(places.station, places.position)
+        noise = THERMAL_NOISE_DBM_A_HZ + 10 * np.log10(self.bandwidth_mhz * 1e6)
+        power_dbm = or_default(power_dbm, self.power_dbm)
+        gain = self.antenna_gain_db - self.noise_figure_db
+        return 10 ** ((power_dbm + gain - path_loss - shadow - noise) / 10)
 
     def _waves(self, station: int) -> np.ndarray:
         if station not in self._shadow_waves:
@@ -88,9 +102,6 @@ class Radio(Channel):
     def _floor(self) -> float:
         return 10 ** (self.snr_floor_db / 10)
 
-    def _band(self, scene: Scene, cohort: np.ndarray) -> np.ndarray:
-        return self.bandwidth_mhz * 1e6 / scene.sharing(cohort)
-
-    def _rate(self, band: np.ndarray, snr: np.ndarray) -> np.ndarray:
+    def _rate(self, band: np.ndarray | float, snr: np.ndarray) -> np.ndarray:
         """Shannon's rate in bytes. Below the floor, a radio still sends at its slowest rate."""
         return band * np.log2(1 + np.maximum(snr, self._floor)) / 8

@@ -1,88 +1,173 @@
-"""IEEE 802.11p as an analytic contention model (Bianchi's), not a packet simulation."""
+"""IEEE 802.11p as an analytic model of path loss and contention, not a packet simulation."""
 
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.special import bdtr, ndtr
 
-from sefl_lightning.core.checks import NotNegative, Positive, Whole
-from sefl_lightning.network.channels.channel import BYTES_A_MBIT, LIGHT_SPEED, Channel, Links
-from sefl_lightning.network.scene import Scene
+from sefl_lightning.core.checks import Flag, NotNegative, Positive, Whole
+from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.network.channels.channel import BYTES_A_MBIT
+from sefl_lightning.network.channels.contention import (
+    DIFS,
+    PAYLOAD_BYTES,
+    Frames,
+    contend,
+    take_turns,
+)
+from sefl_lightning.network.channels.shared import Air, Rates, SharedChannel
+from sefl_lightning.network.scene import Scene, or_default
+from sefl_lightning.network.transfers import Places, Transfers
 
-SLOT, SIFS, PREAMBLE = 13e-6, 32e-6, 40e-6
-DIFS = SIFS + 2 * SLOT
-FIRST_WINDOW, DOUBLINGS = 16, 6
-PAYLOAD_BYTES, HEADER_BYTES, ACK_BYTES = 1500, 28, 14
+RANGE_DBM = 23.0
+"""The power at which the range holds."""
+PATH_LOSS_EXPONENT = 4.0
+# A link is given up where fewer than this share of its frames arrive, which is so many deviations.
+LEAST_DELIVERY, LEAST_DEVIATIONS = 0.01, 2.326
 # Beacons contend like any frame, so they never take the whole channel.
 MAX_BEACON_SHARE = 0.9
+# A sender is compared with at most so many of its station's, spread evenly around the station.
+NEIGHBOURS = 24
+
+# Fitted to ns-3: see docs/links.md.
+CAPTURE_DB = 5.7
+"""A frame survives all that are so much weaker on average, and none that are so much stronger."""
+HIDDEN_BEACONS = 0.48
+"""The share of beacons that can spoil a frame from the edge of the range."""
 
 
 @dataclass(kw_only=True)
-class Wave(Channel):
-    """Collided frames are sent again, which costs rate. No upload is lost on the air."""
+class Wave(SharedChannel):
+    """Lost frames are sent again, which costs rate. A transfer is lost only out of reach."""
+
+    allots = frozenset({"power_dbm"})
+    half_duplex = True
 
     mbps: Positive
     beacon_bytes: Whole
     beacon_hz: NotNegative
+    rts_cts: Flag = False
+    range: Positive | None = None
+    hard_range: Flag = False
+    fading_db: Positive = 3.0
+    broadcast_repair: NotNegative = 0.25
 
     def peak_rate(self, vehicles: np.ndarray) -> np.ndarray:
-        return np.full(len(vehicles), self._rate)
+        return np.full(len(vehicles), self.mbps * BYTES_A_MBIT)
 
-    def links(self, scene: Scene, cohort: np.ndarray) -> Links:
-        beaconing = scene.count_by_station(np.flatnonzero(scene.in_range)) + 1
-        beacon_seconds = DIFS + _frame_seconds(self.beacon_bytes, self._rate)
-        beacon_share = (beaconing * self.beacon_hz * beacon_seconds).clip(max=MAX_BEACON_SHARE)
-        share = (1 - beacon_share[scene.station[cohort]]) / scene.sharing(cohort)
-        uplink = share * self._contention(scene, cohort)[0]
-        # The station alone sends on the downlink, to its vehicles in turn.
-        downlink = share * saturation(1, self._rate).throughput
-        return Links(uplink, downlink, scene.distance[cohort] / LIGHT_SPEED)
+    def reach(self, transfers: Transfers) -> np.ndarray:
+        power = np.minimum(self.powers(transfers), self.power_dbm)
+        slack = 0 if self.hard_range else LEAST_DEVIATIONS * self.fading_db
+        return self.range_at(transfers.scene, power + slack)
 
-    def airtime(
-        self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray, seconds: np.ndarray, up: bool
-    ) -> np.ndarray:
-        """A sender radiates for its own frames, collided ones too, but not while others send."""
-        once = sizes / PAYLOAD_BYTES * _frame_seconds(PAYLOAD_BYTES, self._rate)
-        return once * self._contention(scene, cohort)[1] if up else once
+    def powers(self, transfers: Transfers) -> np.ndarray:
+        return or_default(transfers.power_dbm, self.power_dbm)
 
-    @property
-    def _rate(self) -> float:
-        return self.mbps * BYTES_A_MBIT
+    def range_at(self, scene: Scene, power_dbm: np.ndarray) -> np.ndarray:
+        """The distance at which half of the frames are heard."""
+        gain = 10 ** ((power_dbm - RANGE_DBM) / (10 * PATH_LOSS_EXPONENT))
+        return (self.range or scene.range) * gain
 
-    def _contention(self, scene: Scene, cohort: np.ndarray) -> np.ndarray:
-        """A row for each field of Saturation, and a column for each of `cohort`."""
-        counts, position = np.unique(scene.sharing(cohort), return_inverse=True)
-        solved = np.array([saturation(count, self._rate) for count in counts.tolist()])
-        return solved.reshape(-1, 2)[position].T
+    def move(self, transfers: Transfers) -> Transfers:
+        if transfers.direction != "broadcast":
+            return self._move(transfers)
+        # With an erasure code, any frames will do if there are as many as the message has.
+        own = transfers.own
+        needed = np.ceil(transfers.sizes[own] / PAYLOAD_BYTES)
+        sent = np.ceil(needed * (1 + self.broadcast_repair))
+        transfers.sizes[own] = transfers.left[own] = transfers.sizes[own] * sent / needed
+        self._move(transfers)
+        transfers.lost[own] |= self._misses(transfers, needed, sent)
+        return transfers
+
+    def _move(self, transfers: Transfers) -> Transfers:
+        return super().move(transfers)
+
+    def _misses(self, transfers: Transfers, needed: np.ndarray, sent: np.ndarray) -> np.ndarray:
+        own, scene = transfers.own, transfers.scene
+        heard = (transfers.heard[own] / transfers.sizes[own]).clip(0, 1)
+        luck = keyed_rng(self.seed, "broadcast", scene.round).random(self.vehicles)
+        return luck[transfers.vehicles[own]] < bdtr(needed - 1, sent.astype(int), heard)
+
+    def air(self, transfers: Transfers, rows: np.ndarray, places: Places) -> Air:
+        scene, station, up = transfers.scene, places.station, transfers.up[rows]
+        frames = Frames(self.mbps * BYTES_A_MBIT, self.rts_cts)
+        beacon_hz = (np.bincount(scene.station + 1, None, len(scene.alive) + 1)[1:] + 1)[station]
+        beacon_hz = beacon_hz * self.beacon_hz
+        beacon_share = beacon_hz * (DIFS + frames.seconds(self.beacon_bytes))
+        free = 1 - np.minimum(beacon_share, MAX_BEACON_SHARE)
+
+        ranges = self.range_at(scene, self.powers(transfers)[rows])
+        far = np.maximum(places.distance, 1) / ranges
+        heard = self._delivery(far)
+        answer_range = self.range_at(scene, np.array(self.power_dbm))
+        clear = heard * self._delivery(np.maximum(places.distance, 1) / answer_range)
+
+        def uplink(on: np.ndarray) -> Rates:
+            hidden, rivals = self._company(station[on], places.position[on], ranges[on], far[on])
+            hidden_hz = HIDDEN_BEACONS * beacon_hz[on] * np.minimum(far[on], 1) ** 2
+            rate, duty = contend(frames, station[on], clear[on], hidden, rivals, hidden_hz)
+            return Rates(rate * free[on], duty * free[on])
+
+        def downlink(on: np.ndarray) -> Rates:
+            """The station is one sender, and has the air as often as each contender."""
+            share = free[on] / (1 + np.bincount(station[on], up[on])[station[on]])
+            if transfers.direction == "broadcast":
+                rate = share * PAYLOAD_BYTES / frames.broadcast
+                return Rates(rate, share * frames.seconds() / frames.broadcast, heard[on])
+            rate, duty, down = np.ones(len(on)), np.zeros(len(on)), ~up[on]
+            rate[down], duty[down] = take_turns(frames, station[on[down]], clear[on[down]])
+            return Rates(rate * share, duty * share)
+
+        return uplink if transfers.direction == "up" else downlink
+
+    def _delivery(self, far: np.ndarray) -> np.ndarray:
+        """The share of frames that are heard, at distances in units of the range."""
+        if self.hard_range:
+            return np.where(far <= 1, 1, LEAST_DELIVERY)
+        return np.maximum(ndtr(_margin_db(far) / self.fading_db), LEAST_DELIVERY)
+
+    def _company(
+        self, station: np.ndarray, position: np.ndarray, ranges: np.ndarray, far: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        """The `hidden` and `rivals` of `contend`."""
+        counts = np.bincount(station)
+        if counts.max() == 1 or np.isinf(ranges[0]):
+            return np.zeros(len(station)), 1.0
+        middle = np.stack([np.bincount(station, axis) for axis in position.T], axis=1)[station]
+        x, y = (position - middle / counts[station, None]).T.astype(np.float32)
+        sample, weight = _neighbours(station, counts, np.arctan2(y, x))
+
+        def differences(values: np.ndarray) -> np.ndarray:
+            return values[:, None] - values[sample].take(station, axis=0)
+
+        apart = (differences(x) ** 2 + differences(y) ** 2) / ranges.astype(np.float32)[
+            :, None
+        ] ** 2
+        spoils = weight.take(station, axis=0)
+        if self.hard_range:
+            return (spoils * (apart > 1 + 1e-5)).sum(axis=1), 1.0
+        # Straight lines stand in for the normal distributions of fading, which are slow.
+        slope = 5 * PATH_LOSS_EXPONENT / np.log(10) / (3 * self.fading_db)
+        hidden = (0.5 + (apart - 1) * float(slope)).clip(0, 1)
+        lead = differences(_margin_db(far).astype(np.float32))
+        spoils *= (0.5 - lead / (2 * CAPTURE_DB)).clip(0, 1)
+        # A sender is among its own neighbours, as an equal.
+        rivals = (np.einsum("ij->i", spoils) - 0.5) / np.maximum(counts[station] - 1, 1)
+        return np.einsum("ij,ij->i", spoils, hidden).astype(float), rivals.clip(0, 1)
 
 
-class Saturation(NamedTuple):
-    throughput: float
-    """Payload bytes a second that get through, from all contenders together."""
-    tries: float
-    """How often a frame is sent, on average, until it gets through."""
+def _margin_db(far: np.ndarray) -> np.ndarray:
+    """How much stronger the mean signal is than at the range."""
+    return -10 * PATH_LOSS_EXPONENT * np.log10(np.maximum(far, 1e-9))
 
 
-@cache
-def saturation(contenders: int, rate: float) -> Saturation:
-    """The channel when all contenders always have a frame to send."""
-
-    def send_chance(collision: float) -> float:
-        backoff = sum((2 * collision) ** stage for stage in range(DOUBLINGS))
-        return 2 / (1 + FIRST_WINDOW + collision * FIRST_WINDOW * backoff)
-
-    collision = brentq(lambda p: 1 - (1 - send_chance(p)) ** (contenders - 1) - p, 0, 1)
-    sends = send_chance(collision)
-    others_silent = (1 - sends) ** (contenders - 1)
-    idle = (1 - sends) * others_silent
-    success = contenders * sends * others_silent
-    busy_seconds = DIFS + _frame_seconds(PAYLOAD_BYTES, rate)
-    ack_seconds = SIFS + PREAMBLE + ACK_BYTES / rate
-    mean_slot = idle * SLOT + (1 - idle) * busy_seconds + success * ack_seconds
-    return Saturation(success * PAYLOAD_BYTES / mean_slot, 1 / others_silent)
-
-
-def _frame_seconds(payload_bytes: int, rate: float) -> float:
-    return PREAMBLE + (HEADER_BYTES + payload_bytes) / rate
+def _neighbours(
+    station: np.ndarray, counts: np.ndarray, bearing: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each station: some of its senders, and how many each of them stands for."""
+    order = np.argsort(station * 8.0 + bearing)
+    taken = np.minimum(counts, NEIGHBOURS)[:, None]
+    columns, stride = np.arange(taken.max()), counts[:, None] / np.maximum(taken, 1)
+    place = (np.cumsum(counts) - counts)[:, None] + ((columns + 0.5) * stride).astype(int)
+    return order.take(place, mode="clip"), (stride * (columns < taken)).astype(np.float32)

@@ -9,6 +9,7 @@ FLEET = 20_000
 # 23 dBm + 11 dBi - 128.1 dB, over noise of -174 dBm/Hz + 70 dBHz + 5 dB.
 SNR_DB_AT_1_KM = 4.9
 SNR_AT_1_KM = 10 ** (SNR_DB_AT_1_KM / 10)
+BARE = {"shadowing_db": 0, "mast_metres": 1.5}
 
 
 @pytest.fixture
@@ -16,16 +17,15 @@ def send_from(make, scene_at):
     """A megabyte from each of a fleet at one distance, each with a station of its own."""
 
     def send(metres, fleet=FLEET, **keys):
-        # One station is quicker, and without shadowing a wider band makes it the same.
-        own_band = {"bandwidth_mhz": 10 * fleet, "shadowing_db": 0}
-        channel = make("channel", "radio", fleet, **own_band | keys)
-        return channel.transmit(scene_at([metres] * fleet), np.arange(fleet), np.full(fleet, 1e6))
+        channel = make("channel", "radio", fleet, **BARE | keys)
+        scene = scene_at([metres] * fleet, stations=np.arange(fleet))
+        return channel.transmit(scene, np.arange(fleet), np.full(fleet, 1e6))
 
     return send
 
 
 def test_path_loss_and_shannon_rate(make, scene_at):
-    channel = make("channel", "radio", shadowing_db=0)
+    channel = make("channel", "radio", **BARE)
     scene, cohort = scene_at([1000, 100, 10, 0], stations=[0, 1, 2, 3]), np.arange(4)
     decibels = 10 * np.log10(channel.mean_snr(scene, cohort))
     assert decibels - SNR_DB_AT_1_KM == approx([0, 37.6, 75.2, 75.2], abs=1e-9)
@@ -33,7 +33,7 @@ def test_path_loss_and_shannon_rate(make, scene_at):
 
 
 def test_vehicles_of_one_station_split_its_band_and_its_noise(make, scene_at):
-    links = make("channel", "radio", shadowing_db=0).links(scene_at([1000] * 4), np.arange(4))
+    links = make("channel", "radio", **BARE).links(scene_at([1000] * 4), np.arange(4))
     assert links.uplink_rate == approx(2.5e6 * np.log2(1 + 4 * SNR_AT_1_KM) / 8)
 
 
@@ -84,11 +84,34 @@ def test_less_power_or_more_distance_delivers_fewer(send_from):
     assert delivered(1000, 23) > delivered(1400, 23) > delivered(1800, 23)
 
 
-def test_the_threshold_fits_the_payload_unless_it_is_given(make):
-    for given, expected in ((None, 2.0), (0.3, 0.3)):
+def test_the_threshold_does_not_depend_on_the_payload(make):
+    for given in (None, 0.3):
         channel = make("channel", "radio", threshold=given)
         channel.fit_threshold(1e6, sharing=5)
-        assert channel.threshold == approx(expected)
+        assert channel.threshold == given
+
+
+def test_the_mast_counts_in_the_distance(make, scene_at):
+    scene, cohort = scene_at([0, 100], stations=[0, 1]), np.arange(2)
+    decibels = 10 * np.log10(make("channel", "radio", shadowing_db=0).mean_snr(scene, cohort))
+    assert decibels == approx(SNR_DB_AT_1_KM - 37.6 * np.log10(np.hypot([0, 100], 23.5) / 1000))
+
+
+def test_allotments_set_each_uplinks_power_and_band(make, scene_at):
+    allotments = {"power_dbm": np.array([13, np.nan]), "band_share": np.array([3, np.nan])}
+    channel = make("channel", "radio", **BARE)
+    links = channel.links(scene_at([200] * 2, **allotments), np.arange(2))
+    snr, share = SNR_AT_1_KM * 5**3.76 * np.array([0.1, 1]), np.array([0.75, 0.25])
+    assert links.uplink_rate == approx(1e7 * share * np.log2(1 + snr / share) / 8)
+    assert links.downlink_rate[0] == links.downlink_rate[1]
+
+
+@pytest.mark.parametrize(("name", "value"), [("band_share", 0.0), ("power_dbm", np.inf)])
+def test_a_senseless_allotment_is_refused_only_for_a_sender(make, scene_at, name, value):
+    channel, scene = make("channel", "radio"), scene_at([200] * 2, **{name: np.array([1, value])})
+    assert channel.links(scene, np.arange(1)).uplink_rate > 0
+    with pytest.raises(InputError, match="allotted"):
+        channel.links(scene, np.arange(2))
 
 
 def test_a_latency_deadline_is_refused(make):
