@@ -60,6 +60,7 @@ class _Passage:
     station: np.ndarray
     """The last that the vehicle had."""
     left_coverage: np.ndarray
+    handed_over: np.ndarray
 
 
 class Network(Stateful):
@@ -139,7 +140,7 @@ class Network(Stateful):
             if fate == "delivered" or chosen.any():
                 self.ledger.record(round, stations[chosen], cohort[chosen], kind, *rows, fate)
         self._transmit_from_infrastructure(passage.airtime[sizes > 0])
-        self._count_events(scene, cohort, sizes, passage.station, passage.left_coverage)
+        self._count_events(passage.handed_over, passage.left_coverage)
         return Downloads(seconds, passage.lost)
 
     def broadcast(
@@ -199,12 +200,12 @@ class Network(Stateful):
         finish = waits + transfer + delay
         joules = passage.airtime * self.channel.vehicle_watts(scene, cohort)
         flat = self.hardware.drain(cohort, flops, joules)
-        station, left = passage.station, passage.left_coverage
+        station, left, handed_over = passage.station, passage.left_coverage, passage.handed_over
         if not isinstance(self.channel, SharedChannel):
             end = self._station_after(scene, cohort, finish)
-            left = end == OUT_OF_RANGE
+            left, handed_over = end == OUT_OF_RANGE, end != station
             station = np.where(left, station, end)
-        self._count_events(scene, cohort, sizes, station, left)
+        self._count_events(handed_over & sends, left & sends)
         self.events["flat_batteries"] += int(flat.sum())
         senders, start = cohort[sends], scene.seconds + waits[sends]
         allotments = allotted(scene.power_dbm, senders), allotted(scene.band_share, senders)
@@ -241,12 +242,9 @@ class Network(Stateful):
     def _transmit_from_infrastructure(self, seconds: np.ndarray) -> None:
         self.hardware.infrastructure_joules += float(seconds.sum()) * self.channel.transmit_watts
 
-    def _count_events(
-        self, scene: Scene, cohort: np.ndarray, sizes: np.ndarray, end: np.ndarray, left: np.ndarray
-    ) -> None:
-        moves = sizes > 0
-        self.events["handovers"] += int((moves & ~left & (end != scene.station[cohort])).sum())
-        self.events["left_coverage"] += int((moves & left).sum())
+    def _count_events(self, handed_over: np.ndarray, left: np.ndarray) -> None:
+        self.events["handovers"] += int((handed_over & ~left).sum())
+        self.events["left_coverage"] += int(left.sum())
 
     def _move(
         self,
@@ -261,7 +259,7 @@ class Network(Stateful):
         """Unless `moving`, vehicles stay as they are in the scene, and nothing is left to luck."""
         channel, moves, up = self.channel, sizes > 0, direction == "up"
         vehicles, sizes, station = cohort[moves], sizes[moves], scene.station[cohort]
-        left = np.zeros(len(vehicles), bool)
+        left, handed_over = np.zeros((2, len(vehicles)), bool)
         if isinstance(channel, SharedChannel):
             locate = partial(self._locate, scene) if moving else None
             waits = (waits * moves)[moves]
@@ -271,6 +269,7 @@ class Network(Stateful):
             )
             sent, airtime, on_air = channel.outcome(done), done.airtime[done.own], done.bytes_sent
             station[moves], left = done.station[done.own], done.left_coverage[done.own]
+            handed_over = done.handed_over[done.own]
         else:
             if up and moving:
                 sent = channel.transmit(scene, vehicles, sizes)
@@ -280,7 +279,8 @@ class Network(Stateful):
                 sent = Transmission(np.ones(len(vehicles), int), left, seconds, links.mean_delay)
             airtime = channel.airtime(scene, vehicles, sizes, sent.transfer_seconds, up)
             on_air = sizes * sent.attempts
-        columns = vars(sent) | {"airtime": airtime, "bytes_sent": on_air, "left_coverage": left}
+        columns = vars(sent) | {"airtime": airtime, "bytes_sent": on_air}
+        columns |= {"left_coverage": left, "handed_over": handed_over}
         filled = {name: _zero_elsewhere(column, moves) for name, column in columns.items()}
         return _Passage(**filled, station=station)
 

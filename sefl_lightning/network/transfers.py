@@ -99,7 +99,8 @@ class Transfers:
         self.attempts = np.ones(len(self.vehicles), int)
         self.airtime, self.heard = np.zeros((2, len(self.vehicles)))
         """The seconds for which its sender radiated, and the bytes that reached a listener."""
-        self.ended, self.lost, self.left_coverage = np.zeros((3, len(self.vehicles)), bool)
+        flags = np.zeros((4, len(self.vehicles)), bool)
+        self.ended, self.lost, self.left_coverage, self.handed_over = flags
 
     @property
     def moving(self) -> bool:
@@ -144,5 +145,7 @@ class Transfers:
         if not served.all():
             gone, rows, places = rows[~served], rows[served], places.only(served)
             self.ended[gone] = self.lost[gone] = self.left_coverage[gone] = True
+        under_way = self.clock[rows] > self.start[rows]
+        self.handed_over[rows] |= under_way & (places.station != self.station[rows])
         self.station[rows] = places.station
         return rows, places

@@ -104,6 +104,7 @@ def test_an_upload_needs_coverage_only_while_it_is_sent(road, quiet):
     assert uploads.lost.tolist() == [False, True, True]
     assert uploads.station.tolist() == [1, 0, 0]
     assert uploads.bytes_sent == approx([MB, 0, 3 * ALONE], abs=1)
+    assert (network.events["handovers"], network.events["left_coverage"]) == (0, 2)
 
 
 @pytest.mark.parametrize("name", ["wave", "radio"])

@@ -80,3 +80,11 @@ def test_wave_is_within_a_fifth_for_a_moving_platoon(road, make, rts_cts):
         return upload(network, [300_000] * 6).finish_seconds.mean()
 
     assert mean_seconds("wave") == approx(mean_seconds("ns3"), rel=0.2)
+
+
+@needs_ns3
+def test_a_run_trains_over_ns3(train):
+    roads = ("topology=rsu", "mobility=grid", "mobility.side=1000")
+    result = train(*roads, "channel=ns3", "rounds=2").result
+    assert result["messages"]["on_time"] > 0
+    assert result["communication_seconds"] > result["uplink_bytes"] / 15 / 750_000
