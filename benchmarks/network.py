@@ -8,10 +8,11 @@ import numpy as np
 from omegaconf import OmegaConf
 
 from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.network.clock import fitting_round_seconds
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.network import Network
-from sefl_lightning.run.resolvers import config_folder
-from sefl_lightning.run.settings import build
+from sefl_lightning.run.components import build
+from sefl_lightning.run.options import built_in, config_folder
 
 CHANNELS = ("ideal", "vehicular", "wave", "radio")
 # The MNIST network of experiment=flexible_paper, and about one epoch of it on a shard.
@@ -25,15 +26,14 @@ def network_for(
     config: Any = OmegaConf.load(folder / "config.yaml")
 
     def component(group: str, option: str, **keys: Any) -> Any:
-        config[group].merge_with(
-            OmegaConf.load(folder / group / f"{option}.yaml"), {"name": option}
-        )
-        return build(OmegaConf.to_object(config[group]) | keys, **fleet)
+        own: Any = OmegaConf.to_object(OmegaConf.create(built_in(group)[option]))
+        return build(own | keys, **fleet, mobility=mobility)
 
-    mobility = component("mobility", "grid", side=side)
-    topology = component("topology", "rsu", mobility=mobility, stations=stations, aggregator="rsu")
+    mobility = build(built_in("mobility")["grid"] | {"side": side}, **fleet)
+    topology = component("topology", "rsu", stations=stations, aggregator="rsu")
     hardware = Hardware(**fleet, **config.hardware)
-    return Network(mobility, topology, component("channel", channel, **link), hardware)
+    clock = fitting_round_seconds(mobility, rounds=1)
+    return Network(mobility, topology, component("channel", channel, **link), hardware, clock)
 
 
 def play_round(network: Network, round: int, share: float) -> int:
@@ -56,6 +56,7 @@ def play_round(network: Network, round: int, share: float) -> int:
     for to_node in (True, False):
         sizes = np.full(len(stations), MODEL_BYTES)
         network.advance(network.backhaul(round, stations, node, "model", sizes, to_node).max())
+    network.finish_round(round)
     return len(cohort)
 
 
@@ -65,10 +66,13 @@ def main() -> None:
     parser.add_argument("--stations", type=int, default=100)
     parser.add_argument("--share", type=float, default=0.4, help="of the vehicles in range")
     parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--round-seconds", type=float, help="by default, as round_seconds=auto")
     options = parser.parse_args()
     print("channel,cohort,simulated_seconds_a_round,cpu_ms_a_round,wall_ms_a_round")
     for channel in CHANNELS:
         network = network_for(channel, options.vehicles, options.stations)
+        if options.round_seconds is not None:
+            network.round_seconds = options.round_seconds
         rounds = range(1, options.rounds + 1)
         cpu, wall = time.process_time(), time.perf_counter()
         cohort = sum(play_round(network, round, options.share) for round in rounds)

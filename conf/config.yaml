@@ -32,6 +32,8 @@ local_steps: null # in place of local_epochs: the batches that each vehicle trai
 batch_size: 64
 eval_every: 1 # the last round is always scored
 budget_mib: null # uplink plus downlink; sefl_adaptive and central keep to it, others fail past it
+round_seconds: auto # between the starts of rounds; auto lets a moving fleet drive, and 0 never waits
+downlink: unicast # or broadcast, which each station sends once for all of its vehicles
 stop_seconds: null # stop after the round in which the simulated clock reaches this
 stop_at: null # stop once the objective's headline metric reaches this on the validation data
 

@@ -10,6 +10,7 @@ defaults:
 
 vehicles: 500
 rounds: 1000
+round_seconds: 0 # the paper measures how long rounds take
 eval_every: 10
 partition:
   shards: 150

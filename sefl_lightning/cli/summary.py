@@ -13,13 +13,17 @@ def closing_summary(result: dict[str, Any], folder: Path | None) -> str:
         f", {_size(result['backhaul_bytes'])} on the backhaul" if result["backhaul_bytes"] else ""
     )
     fates, simulated, wall = result["messages"], result["simulated_seconds"], result["wall_seconds"]
+    waiting = f" ({result['waiting_seconds']:,.1f} s of it waiting)" * (
+        result["waiting_seconds"] > 0
+    )
     lines = {
         **_score_line(result),
         "Traffic": f"{total} ({up} up, {down} down), and {setup} of set-up{backhaul}",
         "Uploads": ", ".join(
             f"{count:,} {fate.replace('_', ' ')}" for fate, count in fates.items()
         ),
-        "Time": f"{simulated:,.1f} s simulated, {wall:,.1f} s on the clock",
+        **_fleet_line(result),
+        "Time": f"{simulated:,.1f} s simulated{waiting}, {wall:,.1f} s on the clock",
         "Results": str(folder or "none are kept from a fast_dev_run"),
     }
     if not result.get("trained", True):
@@ -40,6 +44,12 @@ def _score_line(result: dict[str, Any]) -> dict[str, str]:
     )
     label = "Accuracy" if headline == "accuracy" else headline
     return {label: f"{metric_text(headline, metrics[headline])} {samples}{others}"}
+
+
+def _fleet_line(result: dict[str, Any]) -> dict[str, str]:
+    if (share := result.get("participation")) is None:  # Release 0.2.0 did not record it.
+        return {}
+    return {"Fleet": f"{share:.1%} of the vehicles with data took part"}
 
 
 def _size(count: int) -> str:

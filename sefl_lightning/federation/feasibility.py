@@ -1,6 +1,7 @@
 """Combinations that make no sense, refused before any work is done."""
 
 import copy
+import logging
 from collections.abc import Callable
 from functools import cache
 
@@ -11,8 +12,12 @@ from sefl_lightning.coding.weights import Codec
 from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
+from sefl_lightning.network.clock import fitting_round_seconds
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene
+
+log = logging.getLogger(__name__)
+ROUNDS_LOOKED_AT = 500
 
 
 def check_method(network: Network, method: FederatedMethod, holders: np.ndarray) -> None:
@@ -42,7 +47,7 @@ def first_cohort(
     """
     covered = bool(network.scene(1, 0.0).in_range[holders].any())
     for round in range(2, rounds + 1):
-        scene = network.scene(round, (round - 1) * network.idle_seconds)
+        scene = network.scene(round, (round - 1) * (network.round_seconds or network.idle_seconds))
         covered |= bool(scene.in_range[holders].any())
         if len(cohort := select(scene)):
             return scene, cohort
@@ -53,6 +58,35 @@ def first_cohort(
     )
     raise InputError(
         "The selection rule never picks a vehicle. Lower its minimums, or raise hardware.charge."
+    )
+
+
+def warn_of_absentees(
+    network: Network, holders: np.ndarray, able: np.ndarray, rounds: int, upload_seconds: float
+) -> None:
+    """Where rounds never wait, each is taken to last as long as a typical upload."""
+    if 2 * able[holders].sum() < len(holders):
+        log.warning(
+            f"Only {able[holders].sum():,} of the {len(holders):,} vehicles with data have the "
+            "memory to take part. Raise hardware.memory_gib, or lower batch_size."
+        )
+        return
+    seconds = network.round_seconds or max(network.idle_seconds, upload_seconds)
+    present, reached = np.zeros((2, len(holders)), bool)
+    for round in np.unique(np.linspace(1, rounds, ROUNDS_LOOKED_AT).astype(int)).tolist():
+        scene = network.scene(round, min((round - 1) * seconds, network.mobility.last_second))
+        present |= scene.motion.present[holders]
+        reached |= scene.in_range[holders] & able[holders]
+        if 2 * reached.sum() >= len(holders):
+            return
+    cure = "Raise topology.stations, topology.range or rounds."
+    if 2 * present.sum() < len(holders):
+        cure = "Raise rounds, or set mobility.start_together=true."
+    if seconds < (fitting := fitting_round_seconds(network.mobility, rounds)):
+        cure = f"Let them drive with round_seconds=auto, which is {fitting:.3g} here. Or: {cure}"
+    log.warning(
+        f"Most of the fleet cannot take part: about {reached.sum():,} of the {len(holders):,} "
+        f"vehicles with data are ever in range when a round begins. {cure}"
     )
 
 

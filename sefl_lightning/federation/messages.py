@@ -68,6 +68,8 @@ class Visit:
     memory: Weights
     """Its own, kept from round to round and in checkpoints."""
     link: Link
+    epochs: int | None = None
+    """What the selection rule allots it, in place of the run's local epochs or steps."""
 
     outbox: list[Message] = field(default_factory=list)
     flops: float = 0.0

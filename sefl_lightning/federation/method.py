@@ -186,7 +186,14 @@ class FederatedMethod(LightningModule, ABC):
     ) -> list[Weights]:
         """Each vehicle trains the model that it holds on its own rows, and is charged the FLOPs."""
         jobs = [
-            Job(self._only_the_model(visit.model), visit.rows, visit.rng, context=context)
+            Job(
+                self._only_the_model(visit.model),
+                visit.rows,
+                visit.rng,
+                None,
+                context,
+                visit.epochs,
+            )
             for visit, context in zip(visits, contexts or [{}] * len(visits), strict=True)
         ]
         own = {"steps": self.task.local_steps, "row_flops": self.costs.of_rows}

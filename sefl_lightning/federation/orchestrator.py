@@ -1,7 +1,8 @@
 """The federated round, as a Lightning callback. One epoch is one round."""
 
 import copy
-from functools import partial
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,18 @@ from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.core.state import Stateful
 from sefl_lightning.federation import feasibility
 from sefl_lightning.federation.backhaul import Backhaul
-from sefl_lightning.federation.messages import Link, Message, Visit
+from sefl_lightning.federation.candidates import Candidates, Feedback, Workload
+from sefl_lightning.federation.downlink import Downlink
+from sefl_lightning.federation.messages import Link, Visit
 from sefl_lightning.federation.method import FederatedMethod
-from sefl_lightning.federation.selection import Candidates, Random
+from sefl_lightning.federation.schedule import Schedule, checked_allotments, checked_cohort
+from sefl_lightning.federation.selection import Rule
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.federation.uplink import Uplink
 from sefl_lightning.models.weights import Weights, size_in_bytes
 from sefl_lightning.network.ledger import SERVER
 from sefl_lightning.network.network import Network
-from sefl_lightning.network.scene import Scene
+from sefl_lightning.network.scene import Scene, allotted
 
 
 class Orchestrator(Stateful, Callback):
@@ -33,18 +37,19 @@ class Orchestrator(Stateful, Callback):
 
     state_key = "orchestrator"
     saved = (
-        *("network", "uplink", "backhaul", "round", "cohort", "download_seconds"),
-        *("versions", "briefing", "briefed", "memories", "rounds_selected", "local_steps"),
+        *("network", "uplink", "downlink", "backhaul", "feedback", "round", "cohort"),
+        *("allotments", "download_seconds", "missed", "memories", "rounds_selected", "local_steps"),
     )
 
     def __init__(
         self,
         method: FederatedMethod,
         network: Network,
-        selection: Random,
+        selection: Rule,
         policy: StragglerPolicy,
         holdings: list[np.ndarray],
         codec: Codec | None,
+        broadcasts: bool = False,
     ) -> None:
         """`holdings` are each vehicle's training rows."""
         self.method, self.network, self.holdings = method, network, holdings
@@ -52,16 +57,18 @@ class Orchestrator(Stateful, Callback):
         self._row_counts = np.array([len(rows) for rows in holdings])
         self._memory_needed = method.vehicle_memory()
         self.setup_bytes = size_in_bytes(method.preinstalled()) * method.task.holders
-        self.uplink = Uplink(network, method, policy, codec)
+        self._holders = np.flatnonzero(self._row_counts)
+        self.feedback = Feedback(len(holdings))
+        self.uplink = Uplink(network, method, policy, codec, self.feedback)
         self.backhaul = Backhaul(network, method, codec)
+        self.downlink = Downlink(network, method, self.backhaul, broadcasts)
         self.round = 0
         """The last round that has begun."""
         self.cohort = np.empty(0, int)
         self.download_seconds = np.empty(0)
-        self.versions = np.zeros(len(holdings), int)
-        """Which model each vehicle last received."""
-        self.briefing: Message | None = None
-        self.briefed = np.zeros(len(holdings), bool)
+        self.missed = np.empty(0, bool)
+        """Which of the cohort lost their download."""
+        self.allotments: dict[str, np.ndarray] = {}
         self.memories: dict[int, Weights] = {}
         self.rounds_selected = np.zeros(len(holdings), int)
         self.local_steps = 0
@@ -82,10 +89,13 @@ class Orchestrator(Stateful, Callback):
         self.method.training_losses.clear()
         if self.method.changes_every_round:
             self.method.forget_predictions()
-        self.scene = self._next_scene
+        allotments = {name: self.allotments.get(name) for name in ("power_dbm", "band_share")}
+        self.scene = replace(self._next_scene, **allotments)  # type: ignore[arg-type]
         self.rounds_selected[self.cohort] += 1
+        self.uplink.occupy(self.cohort, self.scene.seconds + self.download_seconds)
+        self.feedback.note_fate(self.cohort[self.missed], "missed")
         # A vehicle short of memory was sent the model, but cannot do anything with it.
-        able = self._able[self.cohort]
+        able = self._able[self.cohort] & ~self.missed
         self.working, self.download_seconds = self.cohort[able], self.download_seconds[able]
         self.method.visits = self._visits(self.working)
 
@@ -93,63 +103,78 @@ class Orchestrator(Stateful, Callback):
         """Runs before Lightning's validation loop, which therefore scores this round's model."""
         visits, self.method.visits = self.method.visits, []
         self.local_steps += sum(visit.steps for visit in visits)
+        for visit in visits:
+            if visit.loss is not None:
+                self.feedback.note_loss(visit.vehicle, visit.loss)
         busy_seconds = self.download_seconds + self._exchange(visits)
         self.uplink.send(self.scene, self.working, visits, busy_seconds)
         arrived = self.uplink.receive(self.scene)
         self.backhaul.run_server()
         self.backhaul.absorb(self.scene, self.cohort, arrived)
+        self.network.finish_round(self.round)
         self._invite_next_cohort()
         if self.method.reaches_everyone and self.round == self.method.task.rounds:
-            self._charge_the_rest()
+            self.downlink.charge_the_rest(self.round, self._holders)
         require(
-            self._bytes_left >= 0,
+            self.downlink.bytes_left >= 0,
             f"The run passed budget_mib in round {self.round}: this method does not keep to a "
             "budget. Raise it, or leave it out.",
         )
 
-    def _charge_the_rest(self) -> None:
-        """Those without the last model will fetch it at their next contact, after the run."""
-        latest = self.backhaul.latest
-        rest = np.flatnonzero((self._row_counts > 0) & (self.versions != latest.number))
-        if len(rest):
-            sizes = latest.cost(self.versions[rest])
-            self.network.ledger.record(self.round, SERVER, rest, "model", sizes, 0)
-            self.versions[rest] = latest.number
+    @property
+    def participation(self) -> float:
+        """The share of the vehicles with data whose upload has ever counted."""
+        return float(self.feedback.ever_counted[self._holders].mean())
 
     @property
     def _able(self) -> np.ndarray:
         return self.network.hardware.memory_bytes >= self._memory_needed
 
-    @property
-    def _bytes_left(self) -> float:
-        spent, method = self.network.ledger.bytes, self.method
-        downlink = max(spent["downlink"], method.downlink_reserve * method.task.holders)
-        return method.task.budget - spent["uplink"] - downlink
-
     def _look_ahead(self) -> None:
         """Refuse a run that cannot work, and let the channel fit its threshold to the payload."""
-        network, method, holders = self.network, self.method, np.flatnonzero(self._row_counts)
+        network, method, holders = self.network, self.method, self._holders
         feasibility.check_method(network, method, holders)
-        self._first_cohort = self._select(self.scene, self._selection)
-        scene, cohort = self.scene, self._first_cohort
+        self._workload, rounds = self._typical_workload(), method.task.rounds
+        self._first_selection = self._select(self.scene, self._selection)
+        scene, cohort = self.scene, self._first_selection[0]
         if not len(cohort):  # On a copy, because a rule may keep count of its calls.
-            select = partial(self._select, rule=copy.deepcopy(self._selection))
-            scene, cohort = feasibility.first_cohort(network, holders, select, method.task.rounds)
+            rule = copy.deepcopy(self._selection)
+            scene, cohort = feasibility.first_cohort(
+                network, holders, lambda own: self._select(own, rule)[0], rounds
+            )
         self.first_cohort_size = len(cohort)
-        sizes = feasibility.typical_sizes(
-            method, [self.holdings[holder] for holder in holders], self._codec
-        )
+        sizes = self._workload.upload_bytes[holders]
         network.channel.fit_threshold(float(sizes.mean()), int(scene.sharing(cohort).max()))
+        seconds = float(np.median(sizes.mean() / network.channel.links(scene, cohort).uplink_rate))
+        feasibility.warn_of_absentees(network, holders, self._able, rounds, seconds)
         if not method.quorum:
             sizes = sizes.clip(max=method.smallest_upload)
-            feasibility.check_deadline(network, self._policy, holders, sizes, method.task.rounds)
+            feasibility.check_deadline(network, self._policy, holders, sizes, rounds)
+
+    def _typical_workload(self) -> Workload:
+        method, task = self.method, self.method.task
+        uploads = np.zeros(len(self.holdings), int)
+        uploads[self._holders] = feasibility.typical_sizes(
+            method, [self.holdings[holder] for holder in self._holders], self._codec
+        )
+
+        @cache
+        def training_flops() -> np.ndarray:
+            epoch = np.array([method.costs.of_rows(rows).sum() for rows in self.holdings])
+            batches = np.ceil(self._row_counts / task.batch_size).clip(1)
+            return epoch * (task.local_steps / batches if task.local_steps else task.local_epochs)
+
+        download = size_in_bytes(self.backhaul.latest.weights)
+        return Workload(download, uploads, training_flops, self.downlink.broadcasts)
 
     def _available(self, scene: Scene) -> np.ndarray:
         charged = self.network.hardware.charge_left > 0
-        free = self.uplink.busy_until <= scene.seconds
-        return scene.in_range & (self._row_counts > 0) & charged & free
+        return scene.in_range & (self._row_counts > 0) & charged & self.uplink.free(scene.seconds)
 
-    def _select(self, scene: Scene, rule: Random) -> np.ndarray:
+    def _select(
+        self, scene: Scene, rule: Rule
+    ) -> tuple[np.ndarray, dict[str, np.ndarray], Candidates]:
+        """The cohort, its allotments, and the candidates with what the rule asked of them."""
         task = self.method.task
         candidates = Candidates(
             available=self._available(scene),
@@ -159,15 +184,21 @@ class Orchestrator(Stateful, Callback):
             batch_size=task.batch_size,
             memory_needed=self._memory_needed,
             seconds_needed=self.uplink.slowest_seconds,
+            workload=self._workload,
+            feedback=self.feedback,
         )
-        return rule(candidates, keyed_rng(task.seed, "selection", scene.round))
+        answer = rule(candidates, keyed_rng(task.seed, "selection", scene.round))
+        schedule = answer if isinstance(answer, Schedule) else Schedule(answer)
+        cohort = checked_cohort(schedule, self._available(scene))
+        return cohort, checked_allotments(schedule, cohort, self.network.channel), candidates
 
     def _visits(self, cohort: np.ndarray) -> list[Visit]:
         channel, seed = self.network.channel, self.method.task.seed
         links = channel.links(self.scene, cohort)
-        bytes_left = self._bytes_left / max(len(cohort), 1)
+        bytes_left = self.downlink.bytes_left / max(len(cohort), 1)
         rounds_late = min(self._policy.patience, self.method.task.rounds - self.round)
         capacities = channel.capacity(links, rounds_late)
+        epochs = np.nan_to_num(allotted(self.allotments.get("epochs"), cohort)).astype(int)
         return [
             Visit(
                 vehicle=vehicle,
@@ -179,11 +210,12 @@ class Orchestrator(Stateful, Callback):
                 link=Link(
                     rate, delay, channel.threshold, bytes_left, channel.most_attempts, capacity
                 ),
+                epochs=own_epochs or None,
             )
-            for vehicle, rate, delay, capacity in zip(
+            for vehicle, rate, delay, capacity, own_epochs in zip(
                 *(
                     own.tolist()
-                    for own in (cohort, links.uplink_rate, links.mean_delay, capacities)
+                    for own in (cohort, links.uplink_rate, links.mean_delay, capacities, epochs)
                 ),
                 strict=True,
             )
@@ -206,10 +238,10 @@ class Orchestrator(Stateful, Callback):
             delays = [visit.link.mean_delay * bool(visit.exchanged_up) for visit in visits]
             seconds = compute + self._exchange(visits) + delays
             network.advance(seconds.max(), compute[seconds.argmax()])
-        self.briefing = method.brief(messages)
+        self.downlink.briefing = briefing = method.brief(messages)
         self.backhaul.run_server()
-        if self.briefing:
-            stations, briefing = np.flatnonzero(scene.alive), self.briefing
+        if briefing:
+            stations = np.flatnonzero(scene.alive)
             network.advance(
                 self.backhaul.scatter(0, stations, SERVER, briefing.kind, briefing.tensors)
             )
@@ -229,17 +261,22 @@ class Orchestrator(Stateful, Callback):
     def _invite_next_cohort(self) -> None:
         network, round = self.network, self.round
         self._next_scene = scene = network.scene(round + 1, network.seconds)
-        if round:
-            self.cohort = cohort = self._select(scene, self._selection)
-        else:  # It was picked before the introductions, which take time.
-            self.cohort = cohort = self._first_cohort[self._available(scene)[self._first_cohort]]
+        # The first was picked before the introductions, which take time.
+        selection = self._select(scene, self._selection) if round else self._first_selection
+        cohort, self.allotments, candidates = selection
+        wait = self._collect_reports(candidates)
+        self.cohort = cohort = cohort[self._available(scene)[cohort]]
         self.backhaul.prepare(scene, cohort, round)
-        numbers, sizes = self.backhaul.downloads(scene.station[cohort], self.versions[cohort])
-        self.versions[cohort] = numbers
-        self.download_seconds = network.carry(round, scene, cohort, "model", sizes, up=False)
-        if self.briefing:
-            sizes = self.briefing.size(self.method.row_bytes) * ~self.briefed[cohort]
-            self.download_seconds += network.carry(
-                round, scene, cohort, self.briefing.kind, sizes, up=False
-            )
-            self.briefed[cohort] = True
+        downloads = self.downlink.send(round, scene, cohort, wait, self.uplink.on_air)
+        self.download_seconds, self.missed = downloads.seconds, downloads.lost
+
+    def _collect_reports(self, candidates: Candidates) -> float:
+        """Charge what the rule learnt from vehicles. Returns the seconds until it had it all."""
+        sizes = candidates.report_bytes
+        if not len(asked := np.flatnonzero(sizes)):
+            return 0.0
+        self.feedback.loss_is_news &= candidates.reported.get("loss", 0) == 0
+        seconds = self.network.carry(
+            self.round, candidates.scene, asked, "status", sizes[asked], up=True
+        )
+        return float(seconds.max())

@@ -8,12 +8,14 @@ import numpy as np
 from sefl_lightning.coding.weights import Codec
 from sefl_lightning.core.randomness import keyed_rng
 from sefl_lightning.core.state import Stateful
+from sefl_lightning.federation.candidates import Feedback
 from sefl_lightning.federation.messages import Message, Visit
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.models.weights import is_finite, unbounded_buffers
 from sefl_lightning.network.network import Network, Uploads
 from sefl_lightning.network.scene import Scene
+from sefl_lightning.network.transfers import NOBODY
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ class Flight:
 
 
 class Uplink(Stateful):
-    saved = ("flights", "busy_until", "slowest_seconds")
+    saved = ("flights", "busy_until", "slowest_seconds", "on_air")
     loses_everything = False
     """For sefl-check."""
 
@@ -42,12 +44,29 @@ class Uplink(Stateful):
         method: FederatedMethod,
         policy: StragglerPolicy,
         codec: Codec | None,
+        feedback: Feedback,
     ) -> None:
         self._network, self._method, self._policy, self._codec = network, method, policy, codec
+        self._feedback = feedback
         self._unbounded = unbounded_buffers(method.model)
         self.flights: list[Flight] = []
         self.busy_until = np.zeros(network.hardware.vehicles)
         self.slowest_seconds = 0.0
+        self.on_air = NOBODY
+        """Uploads that may outlast their round, and take air from later ones."""
+
+    def free(self, seconds: float) -> np.ndarray:
+        """Which vehicles can begin a round at this time."""
+        free = self.busy_until <= seconds
+        if self._method.quorum and self._network.round_seconds:
+            # Else uploads would queue faster than one buffer a round can take them.
+            free[[flight.messages[0].sender for flight in self.flights]] = False
+        return free
+
+    def occupy(self, vehicles: np.ndarray, until: np.ndarray) -> None:
+        """On SeFL's channel a late vehicle starts afresh, as in its Alg. 1."""
+        if self._method.quorum or self._network.follows_motion:
+            self.busy_until[vehicles] = until
 
     def send(
         self, scene: Scene, cohort: np.ndarray, visits: list[Visit], busy_seconds: np.ndarray
@@ -62,12 +81,16 @@ class Uplink(Stateful):
         sizes = [[message.size(row_bytes) for message in visit.outbox] for visit in visits]
         flops = np.array([visit.flops for visit in visits])
         totals = np.array([sum(own) for own in sizes], int)
-        uploads = self._network.upload(scene, cohort, totals, flops, busy_seconds)
+        uploads = self._network.upload(scene, cohort, totals, flops, busy_seconds, self.on_air)
+        if self._network.follows_motion:
+            self.on_air = self.on_air.after(scene.seconds) + uploads.on_air
+        self.occupy(cohort, scene.seconds + uploads.finish_seconds)
+        self._exchanges_end = self._work_end = (scene.seconds, 0.0)
         if len(cohort):
-            self.slowest_seconds = float(uploads.finish_seconds.max())
-        if self._method.quorum:
-            self.busy_until[cohort] = scene.seconds + uploads.finish_seconds
-        self._exchanges_end = (scene.seconds, 0.0)
+            slowest = uploads.finish_seconds.argmax()
+            self.slowest_seconds = float(uploads.finish_seconds[slowest])
+            compute = float(uploads.compute_seconds[slowest])
+            self._work_end = (scene.seconds + self.slowest_seconds, compute)
         for number, visit in enumerate(visits):
             if visit.exchanged_up or visit.exchanged_down:
                 compute = float(uploads.compute_seconds[number])
@@ -92,8 +115,12 @@ class Uplink(Stateful):
                     self._network.ledger.settle(row, fate, message.staleness, 0)
                 elif fate != "dropped":
                     arrived.setdefault(flight.station, []).append(message)
-                self._method.on_fate(message, fate)
+                self._tell_sender(message, fate)
         return arrived
+
+    def _tell_sender(self, message: Message, fate: str) -> None:
+        self._feedback.note_fate(message.sender, fate)
+        self._method.on_fate(message, fate)
 
     def _launch(
         self, scene: Scene, visit: Visit, sizes: list[int], uploads: Uploads, number: int
@@ -110,7 +137,7 @@ class Uplink(Stateful):
         for message, size in zip(visit.outbox, sizes, strict=True):
             transfer = uploads.sent.transfer_seconds[number] * size / max(sum(sizes), 1)
             seconds = transfer + uploads.sent.delay_seconds[number]
-            on_air = size * uploads.sent.attempts[number]
+            on_air = size * int(uploads.bytes_sent[number]) // max(sum(sizes), 1)
             row = ledger.record(scene.round, visit.vehicle, receiver, message.kind, on_air, seconds)
             failure = None
             if uploads.lost[number] or self.loses_everything:
@@ -123,7 +150,7 @@ class Uplink(Stateful):
                 )
             if failure:
                 ledger.settle(row, failure, 0, 0)
-                self._method.on_fate(message, failure)
+                self._tell_sender(message, failure)
                 continue
             if self._judge(message, row, staleness) == "dropped" and not self._method.quorum:
                 message.tensors = {}  # Never read, so not worth its memory.
@@ -142,6 +169,10 @@ class Uplink(Stateful):
     def _await_deadline(self, scene: Scene) -> list[Flight]:
         due = [flight for flight in self.flights if flight.due_round == scene.round]
         self._wait_for([flight for flight in due if flight.sent_round == scene.round])
+        if self._network.follows_motion:  # Nothing counts while it is still on the air.
+            for flight in due:
+                if any(message.weight for message in flight.messages):
+                    self._network.advance_to(flight.due_seconds, 0.0)
         return due
 
     def _await_quorum(self, scene: Scene) -> list[Flight]:
@@ -151,11 +182,15 @@ class Uplink(Stateful):
 
     def _wait_for(self, flights: list[Flight]) -> None:
         network = self._network
-        if not flights:
+        if flights:
+            last = max(flights, key=lambda flight: flight.due_seconds)
+            network.advance_to(last.due_seconds, last.compute_seconds)
+        elif network.round_seconds:  # What is left of the round will count as waiting.
+            end, computing = self._work_end
+            patience = min(network.channel.threshold or np.inf, network.round_seconds)
+            network.advance_to(min(end, network.seconds + patience), computing)
+        else:
             network.advance(network.idle_seconds)
-            return
-        last = max(flights, key=lambda flight: flight.due_seconds)
-        network.advance_to(last.due_seconds, last.compute_seconds)
 
 
 def _code(visit: Visit, codec: Codec, unbounded: set[str]) -> None:

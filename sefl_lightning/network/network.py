@@ -45,6 +45,8 @@ class Downloads:
     seconds: np.ndarray
     """How long it took, or lasted until it was lost."""
     lost: np.ndarray
+    bytes_received: np.ndarray
+    """Part of a lost download is of use to the vehicle, and none of a missed broadcast."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,15 @@ class _Passage:
 
 
 class Network(Stateful):
-    saved = ("ledger", "hardware", "seconds", "compute_seconds", "events")
+    saved = ("ledger", "hardware", "seconds", "compute_seconds", "waiting_seconds", "events")
 
     def __init__(
-        self, mobility: Mobility, topology: Star, channel: Channel, hardware: Hardware
+        self,
+        mobility: Mobility,
+        topology: Star,
+        channel: Channel,
+        hardware: Hardware,
+        round_seconds: float = 0.0,
     ) -> None:
         self.mobility, self.topology = mobility, topology
         self.channel, self.hardware = channel, hardware
@@ -75,8 +82,11 @@ class Network(Stateful):
         self.seconds = 0.0
         self.compute_seconds = 0.0
         """The part of `seconds` that was spent computing."""
+        self.round_seconds = round_seconds
+        self.waiting_seconds = 0.0
+        """The part of `seconds` that was spent waiting for the next round to begin."""
         self.events = {"handovers": 0, "left_coverage": 0, "flat_batteries": 0}
-        self._outlasted_trace = False
+        self._outlasted_trace = self._overran = False
 
     def advance(self, seconds: float, computing: float = 0.0) -> None:
         self.seconds += float(seconds)
@@ -86,6 +96,27 @@ class Network(Stateful):
         """Wait until a time, unless it is past, for something that took `computing` to compute."""
         self.compute_seconds += min(computing, max(seconds - self.seconds, 0))
         self.seconds = max(seconds, self.seconds)
+
+    def finish_round(self, round: int) -> None:
+        """Wait for the next round's time. After an overrun, later rounds catch up if they can."""
+        end = round * self.round_seconds
+        if self.round_seconds and self.seconds > end * (1 + 1e-12) and not self._overran:
+            self._overran = True
+            log.warning(
+                f"Round {round} does not fit in round_seconds={self.round_seconds:.4g}, so later "
+                "rounds begin late, and meet other vehicles than a faster method's would."
+            )
+        self.waiting_seconds += max(end - self.seconds, 0)
+        self.seconds = max(end, self.seconds)
+
+    @property
+    def communication_seconds(self) -> float:
+        return max(self.seconds - self.compute_seconds - self.waiting_seconds, 0.0)
+
+    @property
+    def follows_motion(self) -> bool:
+        """Whether transfers share the air, hold their vehicle's radio, and break off with it."""
+        return isinstance(self.channel, SharedChannel)
 
     @property
     def idle_seconds(self) -> float:
@@ -141,7 +172,7 @@ class Network(Stateful):
                 self.ledger.record(round, stations[chosen], cohort[chosen], kind, *rows, fate)
         self._transmit_from_infrastructure(passage.airtime[sizes > 0])
         self._count_events(passage.handed_over, passage.left_coverage)
-        return Downloads(seconds, passage.lost)
+        return Downloads(seconds, passage.lost, passage.bytes_sent)
 
     def broadcast(
         self,
@@ -171,7 +202,8 @@ class Network(Stateful):
         nodes = self.topology.nodes(sends)
         self.ledger.record(round, nodes, LISTENERS, kind, size[sends], seconds[sends])
         self._transmit_from_infrastructure(most(passage.airtime))
-        return Downloads((start - waits + seconds[station]) * listens, passage.lost)
+        waited = (start - waits + seconds[station]) * listens
+        return Downloads(waited, passage.lost, sizes * ~passage.lost)
 
     def exchange(
         self, round: int, scene: Scene, cohort: np.ndarray, kind: str, sizes: np.ndarray, up: bool
@@ -201,7 +233,7 @@ class Network(Stateful):
         joules = passage.airtime * self.channel.vehicle_watts(scene, cohort)
         flat = self.hardware.drain(cohort, flops, joules)
         station, left, handed_over = passage.station, passage.left_coverage, passage.handed_over
-        if not isinstance(self.channel, SharedChannel):
+        if not self.follows_motion:
             end = self._station_after(scene, cohort, finish)
             left, handed_over = end == OUT_OF_RANGE, end != station
             station = np.where(left, station, end)
@@ -310,7 +342,7 @@ class Network(Stateful):
         if not self._outlasted_trace and (seconds > last).any():
             self._outlasted_trace = True
             log.warning(
-                f"Some uploads end after the trace's {last:g} s, so their coverage is checked "
+                f"Some transfers end after the trace's {last:g} s, so their coverage is checked "
                 "only until then. A longer trace would show whether they arrive."
             )
         return np.minimum(seconds, last)

@@ -18,6 +18,7 @@ from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.federation.staleness import StragglerPolicy
+from sefl_lightning.network import clock
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.mobility.motion import routes
 from sefl_lightning.network.network import Network
@@ -89,11 +90,16 @@ def build_network(config: Config) -> Network:
     fleet = {"vehicles": config["vehicles"], "seed": config["seed"]}
     mobility = build(config["mobility"], **fleet)
     topology = build(config["topology"], mobility=mobility, **fleet)
+    seconds, rounds = config["round_seconds"], config["rounds"]
+    if seconds == "auto" and (seconds := clock.fitting_round_seconds(mobility, rounds)):
+        log.info(f"Using round_seconds={seconds:.4g}, so that the fleet drives through its map")
+    clock.require_within_trace(mobility, seconds, rounds, config["stop_seconds"])
     return Network(
         mobility,
         topology,
         build(config["channel"], **fleet),
         Hardware(**fleet, **config["hardware"]),
+        float(seconds),
     )
 
 
@@ -130,6 +136,8 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
         f"method={config['method']['name']} is no FederatedMethod. To train a network of your own, "
         "name it with model and use method=fedavg.",
     )
+    if config["round_seconds"] == "auto" and np.isfinite(network.mobility.last_second):
+        method.can_add_rounds = False  # These rounds are spread over the whole trace.
     _lay_out(method.to(device))
     selection, codec = build(config["selection"]), build(config["codec"])
     state = ComponentState(
@@ -138,8 +146,9 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
         | {"optimizer": task.optimizer}
     )
     policy = StragglerPolicy(config["policy"], config["max_staleness"], config["staleness_decay"])
+    broadcasts = config["downlink"] == "broadcast"
     return Simulation(
-        Orchestrator(method, network, selection, policy, holdings, codec), owners, state
+        Orchestrator(method, network, selection, policy, holdings, codec, broadcasts), owners, state
     )
 
 

@@ -13,9 +13,13 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.federation.backhaul import ModelVersion
+from sefl_lightning.federation.candidates import Feedback
 from sefl_lightning.federation.messages import Message
 from sefl_lightning.federation.uplink import Flight
+from sefl_lightning.network.ledger import FATES, ROW
+from sefl_lightning.network.transfers import NOBODY, Contenders
 from sefl_lightning.storage.atomic import atomic_write
+from sefl_lightning.storage.schema import UPLINK_FATES
 
 FORMAT_VERSION = 2
 # Files name records by these ids, whatever the classes are called.
@@ -23,6 +27,7 @@ RECORDS: dict[str, Callable[..., Any]] = {
     "Message": Message,
     "Flight": Flight,
     "Edition": ModelVersion,
+    "Contenders": Contenders,
 }
 RECORD_IDS = {record: name for name, record in RECORDS.items()}
 
@@ -73,8 +78,30 @@ def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     orchestrator["backhaul"] = orchestrator.pop("backbone")
     for state in (orchestrator, orchestrator["backhaul"]):
         state["versions"] = state.pop("editions")
+    _add_clock_and_feedback(orchestrator)
+    for row in callbacks["Recorder"]["history"]:
+        row["waiting_seconds"] = 0.0
     today = {"orchestrator": orchestrator, "positions": callbacks["Film"]}
     return checkpoint | {"callbacks": today | {"recorder": callbacks["Recorder"]}}
+
+
+def _add_clock_and_feedback(orchestrator: dict[str, Any]) -> None:
+    """In format 1 nobody waited, lost a download or was allotted anything."""
+    network, uplink = orchestrator["network"], orchestrator["uplink"]
+    vehicles, cohort = (len(orchestrator[name]["value"]) for name in ("versions", "cohort"))
+    network["waiting_seconds"], uplink["on_air"] = 0.0, _pack(NOBODY)
+    downlink = {name: orchestrator.pop(name) for name in ("versions", "briefing", "briefed")}
+    downlink |= {name: _pack(np.zeros(vehicles, int)) for name in ("begun", "begun_bytes")}
+    under_way = [row for flight in uplink["flights"] for row in flight["value"]["ledger_rows"]]
+    settled = np.delete(network["ledger"]["raw"]["value"].numpy().view(ROW), under_way)
+    feedback = Feedback(vehicles)
+    for row in settled[settled["fate"] < len(UPLINK_FATES)]:
+        feedback.note_fate(row["sender"], FATES[row["fate"]])
+    network["ledger"]["fates"] = _pack(np.append(network["ledger"]["fates"]["value"].numpy(), 0))
+    orchestrator["downlink"] = downlink | {"bytes_spared": 0}
+    orchestrator |= _pack(
+        {"feedback": feedback.state_dict(), "missed": np.zeros(cohort, bool), "allotments": {}}
+    )
 
 
 def _pack(state: Any) -> Any:

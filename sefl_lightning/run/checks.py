@@ -34,6 +34,10 @@ _RULES = {
     "local_epochs batch_size eval_every cohort_size": whole(1),
     "local_steps": or_null(whole(1)),
     "budget_mib stop_seconds": or_null(POSITIVE),
+    "round_seconds": Rule(
+        f"auto, or {NOT_NEGATIVE.wanted}", lambda v: v == "auto" or NOT_NEGATIVE.holds(v)
+    ),
+    "downlink": one_of("unicast", "broadcast"),
     "stop_at": or_null(ANY_NUMBER),
     "policy": one_of("none", "drop", "weight"),
     "staleness_decay": ABOVE_ZERO,

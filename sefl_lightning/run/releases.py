@@ -3,10 +3,16 @@
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.run.components import is_built_in
 from sefl_lightning.run.options import COMPONENTS, Config, built_in, targets_in
-from sefl_lightning.storage.schema import is_code_key, release_of
+from sefl_lightning.storage.schema import is_code_key, release_of, round_seconds_of_format_1
 
 # Format 1 recorded no digest of our code, so these name the classes that have changed since.
-CHANGED = {"method": ("Central", "Fed3R", "FedProx", "Scaffold"), "encoder": ("timm_encoder",)}
+CHANGED = {
+    "method": ("Central", "Fed3R", "FedProx", "Scaffold"),
+    "encoder": ("timm_encoder",),
+    "channel": ("Wave", "Radio"),
+    "mobility": ("Grid", "Trace"),
+    "selection": ("Resource", "Dwell"),
+}
 
 
 def config_of_today(manifest: Config, stored: Config) -> Config:
@@ -14,7 +20,8 @@ def config_of_today(manifest: Config, stored: Config) -> Config:
     if manifest["format_version"] > 1:
         return stored
     data = stored["data"] | {"val_split": "sample"}
-    return stored | {"data": data, "callbacks": {}}
+    clock = round_seconds_of_format_1(stored["mobility"]["name"])
+    return stored | {"data": data, "callbacks": {}, "round_seconds": clock}
 
 
 def differs_from_format_1(key: str, before: Config, now: Config) -> bool:

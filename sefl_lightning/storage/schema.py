@@ -66,6 +66,11 @@ def damaged(path: Path, fault: str = "corrupt") -> InputError:
     return InputError(f"{path} is {fault}. Restore it, or move its folder away and run it again.")
 
 
+def round_seconds_of_format_1(mobility: str | None) -> int | str:
+    """Its rounds never waited, which is also what auto gives where vehicles do not drive."""
+    return 0 if mobility in ("grid", "trace", "sumo") else "auto"
+
+
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """Every such run classified images. Its release stands for its code."""
     settings = {
@@ -79,6 +84,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "model.name": "encoder",
         "model._target_": "sefl:with_head",
         "data.val_split": "sample",
+        "round_seconds": round_seconds_of_format_1(settings.get("mobility.name")),
+        "downlink": "unicast",
         "code": release_of(content),
     }
     if "accuracy" not in content:
@@ -90,4 +97,6 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "metrics": {name: content.get(name) for name in CLASS_METRICS},
         "val_metrics": {},
         "stopped_by": None,
+        "waiting_seconds": 0.0,
+        "round_seconds": 0.0,
     }

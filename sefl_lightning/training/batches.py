@@ -20,6 +20,8 @@ class Job:
     """Scales each row's loss."""
     context: Weights = field(default_factory=dict)
     """Passed to the penalty."""
+    epochs: int | None = None
+    """In place of the epochs or steps of the other jobs."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ def epoch_batches(count: int, batch_size: int, rng: np.random.Generator) -> np.n
     return order.reshape(-1, steps).T
 
 
-def step_count(rows: int, epochs: int, batch_size: int, steps: int | None) -> int:
-    return steps or epochs * -(-rows // batch_size)
+def step_count(job: Job, epochs: int, batch_size: int, steps: int | None) -> int:
+    batches = -(-len(job.rows) // batch_size)
+    return job.epochs * batches if job.epochs else steps or epochs * batches
 
 
 def _plan(job: Job, steps: int, batch_size: int) -> np.ndarray:
@@ -60,10 +63,8 @@ def _plan(job: Job, steps: int, batch_size: int) -> np.ndarray:
 def cohort_batches(
     jobs: Sequence[Job], inputs: Inputs, epochs: int, batch_size: int, steps: int | None = None
 ) -> Iterator[CohortBatch]:
-    """`jobs` go from most rows to fewest, so those that still have a step are always the first."""
-    plans = [
-        _plan(job, step_count(len(job.rows), epochs, batch_size, steps), batch_size) for job in jobs
-    ]
+    """`jobs` go from most steps to fewest, so those that still have one are always the first."""
+    plans = [_plan(job, step_count(job, epochs, batch_size, steps), batch_size) for job in jobs]
     shape = (len(plans[0]), len(jobs), max(plan.shape[1] for plan in plans))
     rows, weights = np.full(shape, -1), np.ones(shape, np.float32)
     for number, (job, plan) in enumerate(zip(jobs, plans, strict=True)):

@@ -77,7 +77,8 @@ class LocalTrainer:
         return [trained.weights for trained in self.run(jobs, epochs)]
 
     def run(self, jobs: Sequence[Job], epochs: int) -> list[Trained]:
-        order = sorted(range(len(jobs)), key=lambda number: -len(jobs[number].rows))
+        work = [(step_count(j, epochs, self.batch_size, self.steps), len(j.rows)) for j in jobs]
+        order = sorted(range(len(jobs)), key=work.__getitem__, reverse=True)
 
         def train_own(numbers: Sequence[int]) -> list[dict[str, Any]]:
             # Each generator must move on as it does in the process that trains its job.
@@ -147,7 +148,7 @@ class LocalTrainer:
         self, replicas: Replicas, jobs: list[Job], numbers: list[int], epochs: int
     ) -> list[Trained]:
         step = self.optimizer.start(list(replicas.parameters.values()), self.lr)
-        steps = [step_count(len(job.rows), epochs, self.batch_size, self.steps) for job in jobs]
+        steps = [step_count(job, epochs, self.batch_size, self.steps) for job in jobs]
         passes, flops = np.zeros(len(jobs), int), np.zeros(len(jobs))
         loss_sums = torch.zeros(len(jobs), dtype=torch.float64, device=self._device)
 

@@ -7,6 +7,7 @@ import numpy as np
 from sefl_lightning.core.checks import NOT_NEGATIVE, Positive, range_of
 from sefl_lightning.core.errors import require
 from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.network.clock import seconds_to_cross
 from sefl_lightning.network.mobility.motion import Motion
 from sefl_lightning.network.mobility.recurrence import Recurrence
 
@@ -38,6 +39,7 @@ class Grid:
         # The time that the largest change of speed takes at the largest acceleration.
         self._tick = max((speed[1] - speed[0]) / acceleration, 1.0)
         self._lay_out_streets(side)
+        self.crossing_seconds = seconds_to_cross(side, speed)
 
         start = keyed_rng(seed, "grid").random((vehicles, 3))
         street = self.roads[(start[:, 0] * len(self.roads)).astype(int)].reshape(-1, 2, 2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from sefl_lightning.core.checks import NOT_NEGATIVE, Positive, range_of, whole
 from sefl_lightning.core.randomness import keyed_rng
+from sefl_lightning.network.clock import seconds_to_cross
 from sefl_lightning.network.mobility.motion import Motion
 
 SITES = 2001
@@ -25,7 +26,7 @@ class Highway:
         lane_width: Positive,
         speed: Annotated[tuple[float, float], range_of(NOT_NEGATIVE)],
     ) -> None:
-        self._length = length
+        self._length, self.crossing_seconds = length, seconds_to_cross(length, speed)
         self.roads = np.array([[0.0, 0.0, length, 0.0]])
         self.road_km: float | None = length / 1000
         self.sites = np.c_[np.linspace(0, length, SITES), np.zeros(SITES)]
