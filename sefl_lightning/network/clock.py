@@ -6,7 +6,7 @@ from sefl_lightning.core.errors import require
 from sefl_lightning.network.mobility.motion import Mobility
 
 # A power of the golden ratio, so that no few rounds bring a vehicle back to the same place.
-SHARE_OF_A_CROSSING = 0.236
+SHARE_OF_A_CROSSING = 0.146
 
 
 def fitting_round_seconds(mobility: Mobility, rounds: int) -> float:
