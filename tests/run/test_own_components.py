@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from sefl_lightning import api
+from sefl_lightning.run.options import built_in
 
 TUTORIAL = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
 COMPONENTS = """
@@ -36,17 +37,21 @@ FAULTY = """
 import random
 from sefl_lightning.methods.averaging import FedAvg
 
+CALLS = []
+
 class Unseeded(FedAvg):
     def aggregate(self, messages):
         super().aggregate(messages)
         self.model.head.bias.data += random.random()
 
 class Counting(FedAvg):
-    calls = 0
+    def __init__(self, task):
+        super().__init__(task)
+        CALLS.clear()
 
     def aggregate(self, messages):
-        self.calls += 1
-        self.model.head.bias.data += self.calls
+        CALLS.append(1)
+        self.model.head.bias.data += len(CALLS)
 
 class Peeking(FedAvg):
     def aggregate(self, messages):
@@ -57,6 +62,14 @@ class Freeloading(FedAvg):
         unpaid = {name: tensor + 1 for name, tensor in self.model.state_dict().items()}
         self.send_models(visits, [unpaid] * len(visits))
 """
+READS_THE_CHANNEL = """
+class Fast(Random):
+    def eligible(self, candidates):
+        return np.full(len(candidates.rows), candidates.network.channel.rate > 0)
+"""
+BUDGETED = ("method.server_epochs=1", "method.width=8", "method.scout_width=4", "budget_mib=0.1")
+QUICKER = {"hfl": ("rounds=2", "data.val_fraction=0.9")}
+QUICKER |= dict.fromkeys(("central", "sefl_adaptive"), BUDGETED)
 
 
 def write(path, text):
@@ -98,11 +111,11 @@ def test_a_partitioner_a_selection_rule_and_a_channel(train, sefl_train, tmp_pat
     uploads = run.messages(sender="vehicle")
     assert {row["sender"] for row in uploads} == {"vehicle-0", "vehicle-2", "vehicle-4"}
     assert all(float(row["seconds"]) == pytest.approx(int(row["bytes"]) / 1000) for row in uploads)
-    sefl_train(f"resume={run.folder}", "rounds=5")
+    sefl_train("--config-dir=own", f"resume={run.folder}", "rounds=5")
     assert run.result["rounds"] == 5
     write(tmp_path / "own" / "own_parts.py", COMPONENTS.replace("% 2", "% 3"))
     with pytest.raises(SystemExit, match=r"selection\.code has other contents"):
-        sefl_train(f"resume={run.folder}", "rounds=6")
+        sefl_train("--config-dir=own", f"resume={run.folder}", "rounds=6")
 
 
 @pytest.mark.parametrize(
@@ -122,9 +135,18 @@ def test_the_check_finds_each_fault(tmp_path, name, check):
     assert found[:1] == [check] and (len(found) == 1 or name == "Unseeded")
 
 
-@pytest.mark.parametrize("method", ["sefl", "ftfl", "flexible"])
+@pytest.mark.parametrize("method", built_in("method"))
 def test_built_in_methods_pass_the_check(method):
-    assert not any(api.check_method(f"method={method}").values())
+    assert not any(api.check_method(f"method={method}", *QUICKER.get(method, ())).values())
+
+
+def test_the_check_loses_uploads_on_the_users_own_channel(own, tmp_path):
+    source = COMPONENTS + FAULTY + READS_THE_CHANNEL
+    _, *groups = own(source, channel="_target_: mine.Wire\nrate: 1e6", selection="mine.Fast")
+    config = {"config_dir": tmp_path / "own"}
+    assert not any(api.check_method("method=fedavg", *groups, "rounds=2", **config).values())
+    groups += own(method="mine.Peeking")[1:]
+    assert api.check_method(*groups, "rounds=2", **config)["uplink accounting"]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +157,7 @@ def test_a_strangers_run_folder_cannot_call_a_library(train, sefl_train, target)
     manifest.write_text(
         manifest.read_text().replace("sefl_lightning.data.drawn.DrawnSigns", target)
     )
-    with pytest.raises(SystemExit, match="neither built in nor a module of yours"):
+    with pytest.raises(SystemExit, match="which is not built in"):
         sefl_train(f"resume={manifest.parent}")
 
 
