@@ -48,7 +48,8 @@ def make():
     def component(group, option=None, vehicles=4, seed=0, **keys):
         if group == "hardware":
             return Hardware(vehicles, seed, **defaults(group) | keys)
-        return build(defaults(group, option) | keys, vehicles=vehicles, seed=seed)
+        offered = {"vehicles": vehicles, "seed": seed, "mobility": keys.pop("mobility", None)}
+        return build(defaults(group, option) | keys, **offered)
 
     return component
 

@@ -20,7 +20,7 @@ from sefl_lightning.storage.schema import component_id
 HERE = Path(__file__).parent
 MAKER = runpy.run_path(str(HERE / "stored_runs.py"))
 NAMES = list(MAKER["SETTINGS"])
-CHANGED = ("central", "fed3r", "fedprox", "scaffold", "sefl_adaptive-private")
+CHANGED = ("central", "fed3r", "fedprox", "flexible", "scaffold", "sefl_adaptive-private")
 SETTINGS = ("rounds=6", "channel.threshold=0.3", "inference_precision=fp32")
 
 

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,7 +42,7 @@ OPTIMIZERS = {
 def plain_training(model, inputs, labels, job, optimizer, mu=0.0):
     model = copy.deepcopy(model)
     optimizer = optimizer(model.parameters())
-    for _ in range(EPOCHS):
+    for _ in range(job.epochs or EPOCHS):
         for batch in epoch_batches(len(job.rows), BATCH, job.rng):
             batch = batch[batch >= 0]
             rows = job.rows[batch]
@@ -87,6 +88,20 @@ def test_any_cohort_matches_a_plain_pytorch_loop(name, optimizer, cohort_size):
     trained = LocalTrainer(model, inputs, labels, own, lr, BATCH, cohort_size).train(jobs(), EPOCHS)
     for job, weights in zip(jobs(), trained, strict=True):
         expected = plain_training(model, inputs, labels, job, OPTIMIZERS[optimizer])
+        torch.testing.assert_close(weights, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_jobs_with_epochs_of_their_own_train_side_by_side():
+    model = nn.Linear(7, 4)
+    inputs, labels, jobs = setting(model, (7,))
+
+    def uneven():
+        return [replace(job, epochs=1 + 200 // len(job.rows) % 7) for job in jobs()]
+
+    own = SGD(lr=LR, momentum=0.9, weight_decay=0.01)
+    trained = LocalTrainer(model, inputs, labels, own, LR, BATCH, 32).train(uneven(), EPOCHS)
+    for job, weights in zip(uneven(), trained, strict=True):
+        expected = plain_training(model, inputs, labels, job, OPTIMIZERS[SGD])
         torch.testing.assert_close(weights, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -159,7 +159,7 @@ def test_a_run_follows_a_trace_until_it_ends(train, refusal, write_trace):
     }
     trace = f"mobility.trace={write_trace(steps)}"
     scenario = ("mobility=sumo", trace, "vehicles=4", "topology=rsu", "topology.stations=2")
-    run = train(*scenario, "method=fedavg", "channel=wave")
+    run = train(*scenario, "method=fedavg", "channel=wave", "round_seconds=0")
     assert run.result["messages"]["on_time"] == 4
     assert {row["sender"] for row in run.messages(fate="on_time")} == {"vehicle-0"}
     assert len(run.table("roads")) > 10

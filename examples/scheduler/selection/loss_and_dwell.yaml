@@ -1,0 +1,3 @@
+_target_: scheduler.LossAndDwell
+fraction: 0.5 # of those that will stay
+min_dwell: 3 # seconds
