@@ -36,7 +36,7 @@ class Feedback(Stateful):
 
     @property
     def ever_counted(self) -> np.ndarray:
-        return self.fates[:, [FATES.index("on_time"), FATES.index("late")]].any(axis=1)
+        return self.fates[:, [FATES.index("on_time"), FATES.index("late")]].sum(axis=1) > 0
 
 
 @dataclass(frozen=True)

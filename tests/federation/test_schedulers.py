@@ -101,6 +101,6 @@ def test_the_example_resumes_exactly_and_shares_a_figure_with_its_baselines(
     ]
     assert run.column("in_range") == baselines[0].column("in_range")
     folders = [str(own.folder) for own in (run, *baselines)]
-    report.main([*folders, "--out", str(tmp_path / "report")])
-    (figure,) = (tmp_path / "report").rglob("*accuracy*round*.svg")
-    assert all(name in figure.read_text() for name in ("loss_and_dwell", "random", "power_of"))
+    report.main([*folders, "--out", str(tmp_path / "report"), "--limit", "2"])
+    assert len(list((tmp_path / "report").glob("*-against-rounds*.png"))) == 1
+    assert len((tmp_path / "report" / "summary.csv").read_text().splitlines()) == 1 + 3
