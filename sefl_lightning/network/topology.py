@@ -1,6 +1,7 @@
 """Where the stations are, and which one serves a vehicle."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -60,8 +61,14 @@ class Star:
     def _nearest(
         self, position: np.ndarray, present: np.ndarray, alive: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        distance, nearest = KDTree(self.positions[alive]).query(position)
+        distance, nearest = _tree(self.positions[alive].astype(float).tobytes()).query(position)
         in_range = present & np.isfinite(distance) & (distance <= self.range)
         station = np.full(len(distance), OUT_OF_RANGE)
         station[in_range] = np.flatnonzero(alive)[nearest[in_range]]
         return station, distance
+
+
+@lru_cache(maxsize=1)
+def _tree(positions: bytes) -> KDTree:
+    """A round's transfers ask for the same working stations many times."""
+    return KDTree(np.frombuffer(positions).reshape(-1, 2))

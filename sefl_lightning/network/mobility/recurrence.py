@@ -18,16 +18,22 @@ class Recurrence:
         self._chunk = lru_cache(maxsize=8)(self._unroll)
 
     def at(self, steps: np.ndarray, vehicles: np.ndarray) -> np.ndarray:
-        rows = np.empty_like(self._starts[0][vehicles])
-        for chunk in np.unique(steps // CHUNK).tolist():
+        first, (chunks, within) = self._starts[0], np.divmod(steps, CHUNK)
+        places = within * len(first) + vehicles
+        rows = np.empty((len(vehicles), first.shape[1]), first.dtype)
+        for chunk in np.flatnonzero(np.bincount(chunks)).tolist():
             while len(self._starts) <= chunk:
                 self._starts.append(self._chunk(len(self._starts) - 1)[-1].copy())
-            inside = steps // CHUNK == chunk
-            rows[inside] = self._chunk(chunk)[steps[inside] % CHUNK, vehicles[inside]]
+            states = self._chunk(chunk).reshape(-1, first.shape[1])
+            if (inside := chunks == chunk).all():
+                return states.take(places, axis=0)
+            rows[inside] = states.take(places[inside], axis=0)
         return rows
 
     def _unroll(self, chunk: int) -> np.ndarray:
-        states = [self._starts[chunk]]
-        for step in range(chunk * CHUNK + 1, (chunk + 1) * CHUNK + 1):
-            states.append(self._advance(states[-1], step))
-        return np.stack(states)
+        start = self._starts[chunk]
+        states = np.empty((CHUNK + 1, *start.shape), start.dtype)
+        states[0] = start
+        for step in range(1, CHUNK + 1):
+            states[step] = self._advance(states[step - 1], chunk * CHUNK + step)
+        return states
