@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -129,7 +129,8 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
     holders = sum(len(rows) > 0 for rows in holdings)
     if empty := len(holdings) - holders:
         log.info(f"{empty} of {len(holdings)} vehicles have no training data, and sit out")
-    task = build_task(config, data, holders, device, run)
+    aggregation = cache(lambda: build(config["aggregation"]))
+    task = build_task(config, data, holders, device, run, aggregation)
     method = build(config["method"], task=task)
     require(
         isinstance(method, FederatedMethod),
@@ -138,12 +139,16 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
     )
     if config["round_seconds"] == "auto" and np.isfinite(network.mobility.last_second):
         method.can_add_rounds = False  # These rounds are spread over the whole trace.
+    require(
+        aggregation.cache_info().misses or config["aggregation"]["name"] == "mean",
+        f"method={config['method']['name']} aggregates no models. Leave aggregation out.",
+    )
     _lay_out(method.to(device))
     selection, codec = build(config["selection"]), build(config["codec"])
     state = ComponentState(
         {"method": method, "selection": selection, "codec": codec, "objective": task.objective}
         | {name: getattr(network, name) for name in ("mobility", "topology", "channel")}
-        | {"optimizer": task.optimizer}
+        | {"optimizer": task.optimizer, "aggregation": aggregation()}
     )
     policy = StragglerPolicy(config["policy"], config["max_staleness"], config["staleness_decay"])
     broadcasts = config["downlink"] == "broadcast"
