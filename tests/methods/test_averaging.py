@@ -154,9 +154,8 @@ def test_a_failed_aggregator_loses_only_what_it_held(train):
     rows = {
         f"vehicle-{row['vehicle']}": int(row["train_samples"]) for row in failed.table("vehicles")
     }
-    held = [
-        row for row in failed.messages(sender="vehicle", receiver=victim) if int(row["round"]) > 3
-    ]
+    sent = failed.messages(sender="vehicle", receiver=victim, kind="model")
+    held = [row for row in sent if int(row["round"]) > 3]
     assert {row["round"] for row in held} == {"4", "5"}
     assert failed.result["samples_lost_at_stations"] == sum(rows[row["sender"]] for row in held)
     assert failed.result["messages"] == healthy.result["messages"]
