@@ -102,3 +102,10 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "waiting_seconds": 0.0,
         "round_seconds": 0.0,
     }
+
+
+# With the scores, these are all that a run itself writes to rounds.csv. A method logged the rest.
+ROUND_COLUMNS = (
+    *("round", "train_loss", *TOTALS, *UPLINK_FATES, "in_range", "selected", "stations_down"),
+    *("aggregator", "wall_seconds", "waiting_seconds", "participation"),
+)
