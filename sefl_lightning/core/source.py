@@ -6,6 +6,7 @@ and layout do not count.
 
 import ast
 import json
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -35,6 +36,8 @@ class Source:
 
 _sources: dict[str, Source] = {}
 """As each module was when first seen, which is the version that this process runs."""
+_not_modules: set[str] = set()
+"""Classes and functions that our modules import from one another."""
 
 
 def source_digest(*things: Any) -> str:
@@ -95,16 +98,29 @@ def _forget(names: list[str]) -> None:
 
 
 def _source(name: str) -> Source | None:
-    if name not in _sources and (path := _file(name)):
+    if (
+        name not in _sources
+        and name not in _not_modules
+        and not _is_library(name.partition(".")[0])
+        and (path := _file(name))
+    ):
         stamp = _stamp_when_imported(name) or _stamp(path)
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
         try:
-            tree = ast.parse(path.read_bytes())
+            digest, imports = _read(path.read_bytes(), package)
         except SyntaxError:  # It fails by itself, if it is ever imported.
             return None
-        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        imports = frozenset(_imports(tree, package))
-        _sources[name] = Source(path, stamp, fingerprint(_meaning(tree)), imports)
+        _sources[name] = Source(path, stamp, digest, imports)
+    elif name not in _sources and is_ours(name):
+        _not_modules.add(name)
     return _sources.get(name)
+
+
+def _is_library(top: str) -> bool:
+    """Quickly, for one that is imported already."""
+    file = getattr(sys.modules.get(top), "__file__", None) or ""
+    installed = any(f"{os.sep}{folder}{os.sep}" in file for folder in LIBRARY_FOLDERS)
+    return installed and top != PACKAGE and top not in _installed_by_hand()
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -160,16 +176,44 @@ def _installed_by_hand() -> set[str]:
     return names
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):  # A relative import, tried from outside a package.
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{base}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Call) and _names_an_import(node.func):
-            yield from (str(own.value) for own in node.args[:1] if isinstance(own, ast.Constant))
+def _read(content: bytes, package: str) -> tuple[str, frozenset[str]]:
+    """Its digest and what it imports, in one walk.
+
+    The digest is the same in every release of Python, which adds only fields that start out empty.
+    """
+    words: list[str] = []
+    imports: set[str] = set()
+    waiting: list[Any] = [ast.parse(content)]
+    while waiting:
+        kind = type(node := waiting.pop())
+        if kind is list:
+            kept = [own for own in node if type(own) is not ast.Expr or not _is_docstring(own)]
+            words.append(f"[{len(kept)}")
+            waiting += kept
+        elif isinstance(node, ast.AST):
+            fields = {
+                key: own
+                for key in node._fields
+                if (own := getattr(node, key, None)) not in (None, [])
+            }
+            words += (kind.__name__, *fields)
+            waiting += fields.values()
+            if kind in (ast.Import, ast.ImportFrom, ast.Call):
+                imports.update(_imported_by(node, package))
+        else:
+            words.append(repr(node))
+    return fingerprint("\0".join(words)), frozenset(imports)
+
+
+def _imported_by(node: ast.AST, package: str) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        with suppress(ImportError):  # A relative import, tried from outside a package.
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+    elif isinstance(node, ast.Call) and _names_an_import(node.func):
+        yield from (str(own.value) for own in node.args[:1] if isinstance(own, ast.Constant))
 
 
 def _names_an_import(function: ast.expr) -> bool:
@@ -188,16 +232,6 @@ def _imported_at_run_time(name: str) -> list[str]:
         if not (isinstance(own, ModuleType) and own.__name__.startswith(f"{name}."))
     ]
     return [module_name(own) for own in held if isinstance(own, ModuleType | type | FunctionType)]
-
-
-def _meaning(node: Any) -> Any:
-    """The same in every release of Python, which adds only fields that start out empty."""
-    if isinstance(node, list):
-        return [_meaning(own) for own in node if not _is_docstring(own)]
-    if not isinstance(node, ast.AST):
-        return repr(node)
-    fields = [(key, own) for key, own in ast.iter_fields(node) if own is not None and own != []]
-    return [type(node).__name__, *([key, _meaning(own)] for key, own in fields)]
 
 
 def _is_docstring(node: Any) -> bool:

@@ -23,6 +23,7 @@ from sefl_lightning.training.optimizer import Optimizer
 from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single
 from sefl_lightning.training.small_products import one_blas_thread
 from sefl_lightning.training.stacked import can_stack
+from sefl_lightning.training.work import Work
 
 AfterBackward = Callable[[list[int], list[int], Tensor], None]
 """Gets the numbers of the jobs in a step, their batches' sizes, and their inputs end to end."""
@@ -149,8 +150,7 @@ class LocalTrainer:
     ) -> list[Trained]:
         step = self.optimizer.start(list(replicas.parameters.values()), self.lr)
         steps = [step_count(job, epochs, self.batch_size, self.steps) for job in jobs]
-        passes, flops = np.zeros(len(jobs), int), np.zeros(len(jobs))
-        loss_sums = torch.zeros(len(jobs), dtype=torch.float64, device=self._device)
+        work = Work()
 
         def backward(batch: CohortBatch, inputs: Any, targets: Any) -> Tensor:
             active, losses = len(batch.sizes), replicas.losses(batch, inputs, targets)
@@ -160,10 +160,7 @@ class LocalTrainer:
                 self.clipping(replicas.gradients())
             if self.after_backward:
                 self.after_backward(numbers[:active], batch.sizes.tolist(), inputs)
-            loss_sums[:active] += losses.detach()
-            passes[:active] += 1
-            starts = batch.sizes.cumsum() - batch.sizes
-            flops[:active] += np.add.reduceat(self.row_flops(batch.rows), starts)
+            work.add(batch, losses)
             return loss
 
         for done, batch in enumerate(self.inputs.read_ahead(self._batches(jobs, epochs))):
@@ -172,8 +169,8 @@ class LocalTrainer:
             targets = targets_of(self.inputs, self.labels, batch.rows, batch.views, self._device)
             closure = partial(backward, batch, inputs, targets)
             step(list(replicas.parameters.values()), pace, closure)
-        means = (loss_sums.cpu().numpy() / passes).tolist()
-        columns = (replicas.weights(), means, steps, passes.tolist(), flops.tolist())
+        losses, passes, flops = (own.tolist() for own in work.totals(self.row_flops))
+        columns = (replicas.weights(), losses, steps, passes, flops)
         return [Trained(*own) for own in zip(*columns, strict=True)]
 
 
