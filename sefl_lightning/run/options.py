@@ -8,8 +8,7 @@ from typing import Any
 
 import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING
-from omegaconf._utils import get_yaml_loader
+from omegaconf import MISSING, OmegaConf
 
 Config = dict[str, Any]
 
@@ -107,15 +106,9 @@ def _own_keys(path: Path, group: str) -> Config:
     return {key: value for key, value in content.items() if key != "defaults"}
 
 
-@cache
-def _loader() -> Any:
-    """OmegaConf's own, which reads 1e-5 as a number and builds nothing but plain data."""
-    return get_yaml_loader()
-
-
 def _read(path: Path) -> Config:
     try:
-        content = yaml.load(path.read_bytes(), _loader())
+        content: Any = OmegaConf.to_container(OmegaConf.load(path))
     except (yaml.YAMLError, OSError, ValueError):  # Hydra says so, if the file is ever chosen.
         return {}
     return content if isinstance(content, dict) else {}

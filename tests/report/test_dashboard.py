@@ -35,7 +35,7 @@ def test_panels_use_only_what_a_real_run_logs(train):
     found = list(records(path))
     steps = [{item.key or item.nested_key[0] for item in one.history.item} for one in found]
     steps.append({item.key or item.nested_key[0] for one in found for item in one.summary.update})
-    steps[-1] |= {"round"} | ({"participation", "waiting_seconds"} - run.result.keys())
+    steps[-1] |= {"round"}
     config = {
         item.key: {"value": json.loads(item.value_json)}
         for one in found
