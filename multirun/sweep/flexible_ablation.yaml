@@ -9,6 +9,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: 0,1,2,3,4
+      seed: 0,1,2
       method: hierfavg,flexible
       topology.aggregator: cloud,rsu

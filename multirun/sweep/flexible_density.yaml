@@ -13,7 +13,7 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: 0,1,2,3,4
+      seed: 0,1,2
       method: flexible,hierfavg,fedavg
       vehicles: 270,630,1020
       topology.share: 0.1,0.2,0.3,0.4

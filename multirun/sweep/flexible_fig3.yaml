@@ -7,5 +7,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: 0,1,2,3,4
+      seed: 0,1,2
       method: flexible,hierfavg,fedavg

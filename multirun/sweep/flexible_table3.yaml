@@ -9,6 +9,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: 0,1,2,3,4
+      seed: 0,1,2
       method: flexible,hierfavg,fedavg
       selection.fraction: 0.1,0.2,0.3,0.4
