@@ -106,13 +106,19 @@ class Backhaul(Stateful):
         )
         weights = method.broadcast()
         self.run_server(at_rsu=node != SERVER)
-        if weights is not None:
+        if weights is not None and (any(held.values()) or not self._is_no_news(weights)):
             self.latest = self._publish(weights, self.latest)
             if self._codec:
                 method.adopt(self.latest.weights)
                 self.run_server(at_rsu=node != SERVER)
             self.behind[:] = True
             self._distribute(scene, node)
+
+    def _is_no_news(self, weights: Weights) -> bool:
+        """SeFL's channel counts a downlink every round, as its paper does."""
+        latest = self.latest.weights
+        alike = self._network.follows_motion and weights.keys() == latest.keys()
+        return alike and all(own.equal(latest[name]) for name, own in weights.items())
 
     def _distribute(self, scene: Scene, node: int) -> None:
         network, weights = self._network, self.latest.weights

@@ -57,7 +57,8 @@ def first_cohort(
         "on the vehicles' map, or raise topology.range, topology.stations or vehicles.",
     )
     raise InputError(
-        "The selection rule never picks a vehicle. Lower its minimums, or raise hardware.charge."
+        "The selection rule never picks a vehicle. Lower its minimums or selection.dwell_seconds, "
+        "or raise hardware.charge, selection.deadline_seconds or round_seconds."
     )
 
 
@@ -76,10 +77,11 @@ def warn_of_absentees(
     for round in np.unique(np.linspace(1, rounds, ROUNDS_LOOKED_AT).astype(int)).tolist():
         scene = network.scene(round, min((round - 1) * seconds, network.mobility.last_second))
         present |= scene.motion.present[holders]
-        reached |= scene.in_range[holders] & able[holders]
+        heard = scene.distance[holders] <= (getattr(network.channel, "range", None) or np.inf)
+        reached |= scene.in_range[holders] & heard & able[holders]
         if 2 * reached.sum() >= len(holders):
             return
-    cure = "Raise topology.stations, topology.range or rounds."
+    cure = "Raise topology.stations, topology.range, channel.range or rounds."
     if 2 * present.sum() < len(holders):
         cure = "Raise rounds, or set mobility.start_together=true."
     if seconds < (fitting := fitting_round_seconds(network.mobility, rounds)):
@@ -88,6 +90,23 @@ def warn_of_absentees(
         f"Most of the fleet cannot take part: about {reached.sum():,} of the {len(holders):,} "
         f"vehicles with data are ever in range when a round begins. {cure}"
     )
+
+
+def warn_of_long_uploads(network: Network, scene: Scene, rounds: int, seconds: float) -> None:
+    """`seconds` are those of a typical upload."""
+    cure = "Use a smaller model, a codec, or fewer vehicles in a round."
+    drives = fitting_round_seconds(network.mobility, rounds) > 0
+    speed = float(np.median(scene.motion.speed[scene.in_range])) * drives
+    if seconds * speed > 2 * scene.range:
+        log.warning(
+            f"Most of the fleet cannot take part: an upload takes about {seconds:.3g} s, and a "
+            f"vehicle passes a station in {2 * scene.range / speed:.3g} s. {cure}"
+        )
+    if not network.channel.threshold and rounds * seconds > network.mobility.last_second:
+        log.warning(
+            f"An upload takes about {seconds:.3g} s, so {rounds:,} rounds may outlast the trace's "
+            f"{network.mobility.last_second:g} s, and the run would then fail. {cure}"
+        )
 
 
 def check_deadline(

@@ -1,6 +1,7 @@
 """The federated round, as a Lightning callback. One epoch is one round."""
 
 import copy
+import logging
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -18,7 +19,12 @@ from sefl_lightning.federation.candidates import Candidates, Feedback, Workload
 from sefl_lightning.federation.downlink import Downlink
 from sefl_lightning.federation.messages import Link, Visit
 from sefl_lightning.federation.method import FederatedMethod
-from sefl_lightning.federation.schedule import Schedule, checked_allotments, checked_cohort
+from sefl_lightning.federation.schedule import (
+    Schedule,
+    checked_allotments,
+    checked_cohort,
+    require_power_to_matter,
+)
 from sefl_lightning.federation.selection import Rule
 from sefl_lightning.federation.staleness import StragglerPolicy
 from sefl_lightning.federation.uplink import Uplink
@@ -26,6 +32,8 @@ from sefl_lightning.models.weights import Weights, size_in_bytes
 from sefl_lightning.network.ledger import SERVER
 from sefl_lightning.network.network import Network
 from sefl_lightning.network.scene import Scene, allotted
+
+log = logging.getLogger(__name__)
 
 
 class Orchestrator(Stateful, Callback):
@@ -39,6 +47,7 @@ class Orchestrator(Stateful, Callback):
     saved = (
         *("network", "uplink", "downlink", "backhaul", "feedback", "round", "cohort"),
         *("allotments", "download_seconds", "missed", "memories", "rounds_selected", "local_steps"),
+        "introduced",
     )
 
     def __init__(
@@ -72,6 +81,7 @@ class Orchestrator(Stateful, Callback):
         self.memories: dict[int, Weights] = {}
         self.rounds_selected = np.zeros(len(holdings), int)
         self.local_steps = 0
+        self.introduced = False
 
         self._next_scene = self.scene = network.scene(1, 0.0)
         self.working = self.cohort
@@ -81,7 +91,6 @@ class Orchestrator(Stateful, Callback):
         if self.round:
             self._next_scene = self.network.scene(self.round + 1, self.network.seconds)
         else:
-            self._introduce()
             self._invite_next_cohort()
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
@@ -97,7 +106,7 @@ class Orchestrator(Stateful, Callback):
         # A vehicle short of memory was sent the model, but cannot do anything with it.
         able = self._able[self.cohort] & ~self.missed
         self.working, self.download_seconds = self.cohort[able], self.download_seconds[able]
-        self.method.visits = self._visits(self.working)
+        self.method.visits = self._visits(self.scene, self.working)
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         """Runs before Lightning's validation loop, which therefore scores this round's model."""
@@ -106,7 +115,7 @@ class Orchestrator(Stateful, Callback):
         for visit in visits:
             if visit.loss is not None:
                 self.feedback.note_loss(visit.vehicle, visit.loss)
-        busy_seconds = self.download_seconds + self._exchange(visits)
+        busy_seconds = self.download_seconds + self._exchange(self.scene, self.working, visits)
         self.uplink.send(self.scene, self.working, visits, busy_seconds)
         arrived = self.uplink.receive(self.scene)
         self.backhaul.run_server()
@@ -152,6 +161,7 @@ class Orchestrator(Stateful, Callback):
         network.channel.fit_threshold(float(sizes.mean()), int(scene.sharing(cohort).max()))
         seconds = float(np.median(sizes.mean() / network.channel.links(scene, cohort).uplink_rate))
         feasibility.warn_of_absentees(network, holders, self._able, rounds, seconds)
+        feasibility.warn_of_long_uploads(network, scene, rounds, seconds)
         if not method.quorum:
             sizes = sizes.clip(max=method.smallest_upload)
             feasibility.check_deadline(network, self._policy, holders, sizes, rounds)
@@ -195,11 +205,12 @@ class Orchestrator(Stateful, Callback):
         answer = rule(candidates, keyed_rng(task.seed, "selection", scene.round))
         schedule = answer if isinstance(answer, Schedule) else Schedule(answer)
         cohort = checked_cohort(schedule, self._available(scene))
+        require_power_to_matter(schedule, self.network.channel, scene)
         return cohort, checked_allotments(schedule, cohort, self.network.channel), candidates
 
-    def _visits(self, cohort: np.ndarray) -> list[Visit]:
+    def _visits(self, scene: Scene, cohort: np.ndarray) -> list[Visit]:
         channel, seed = self.network.channel, self.method.task.seed
-        links = channel.links(self.scene, cohort)
+        links = channel.links(scene, cohort)
         bytes_left = self.downlink.bytes_left / max(len(cohort), 1)
         rounds_late = min(self._policy.patience, self.method.task.rounds - self.round)
         capacities = channel.capacity(links, rounds_late)
@@ -210,7 +221,7 @@ class Orchestrator(Stateful, Callback):
                 round=self.round,
                 seed=seed,
                 rows=self.holdings[vehicle],
-                model=self.backhaul.offers[self.scene.station[vehicle]].weights,
+                model=self.backhaul.offers[scene.station[vehicle]].weights,
                 memory=self.memories.setdefault(vehicle, {}),
                 link=Link(
                     rate, delay, channel.threshold, bytes_left, channel.most_attempts, capacity
@@ -226,11 +237,10 @@ class Orchestrator(Stateful, Callback):
             )
         ]
 
-    def _introduce(self) -> None:
-        """Round 0: every vehicle within reach may send something, and the server answers."""
-        network, method, scene = self.network, self.method, self.scene
-        self.working = np.flatnonzero(self._available(scene) & self._able)
-        visits = self._visits(self.working)
+    def _introduce(self, scene: Scene, present: np.ndarray) -> None:
+        """Before any training, every vehicle in reach may send something. The server answers."""
+        network, method, self.introduced = self.network, self.method, True
+        visits = self._visits(scene, present)
         for visit in visits:
             method.introduce(visit)
             for message in visit.outbox:
@@ -238,34 +248,42 @@ class Orchestrator(Stateful, Callback):
         messages = [message for visit in visits for message in visit.outbox]
         if any(visit.exchanged_up or visit.exchanged_down or visit.flops for visit in visits):
             flops = np.array([visit.flops for visit in visits])
-            network.hardware.drain(self.working, flops, np.zeros(len(flops)))
-            compute = flops / network.hardware.flops_rate[self.working]
+            network.hardware.drain(present, flops, np.zeros(len(flops)))
+            compute = flops / network.hardware.flops_rate[present]
             delays = [visit.link.mean_delay * bool(visit.exchanged_up) for visit in visits]
-            seconds = compute + self._exchange(visits) + delays
+            seconds = compute + self._exchange(scene, present, visits) + delays
             network.advance(seconds.max(), compute[seconds.argmax()])
+        if messages and 2 * len(present) < len(self._holders):
+            log.warning(
+                f"Only {len(present):,} of the {len(self._holders):,} vehicles with data are in "
+                "range for this method's introductions, so it starts from their data alone. Raise "
+                "topology.stations or topology.range."
+            )
         self.downlink.briefing = briefing = method.brief(messages)
         self.backhaul.run_server()
         if briefing:
             stations = np.flatnonzero(scene.alive)
             network.advance(
-                self.backhaul.scatter(0, stations, SERVER, briefing.kind, briefing.tensors)
+                self.backhaul.scatter(self.round, stations, SERVER, briefing.kind, briefing.tensors)
             )
 
-    def _exchange(self, visits: list[Visit]) -> np.ndarray:
+    def _exchange(self, scene: Scene, cohort: np.ndarray, visits: list[Visit]) -> np.ndarray:
         """Charge what crossed at once, to or from the server. Returns each vehicle's seconds."""
         seconds = np.zeros(len(visits))
         for up in (True, False):
             counts = [visit.exchanged_up if up else visit.exchanged_down for visit in visits]
             for kind in sorted({kind for count in counts for kind in count}):
                 sizes = np.array([count[kind] for count in counts])
-                seconds += self.network.exchange(
-                    self.round, self.scene, self.working, kind, sizes, up
-                )
+                seconds += self.network.exchange(self.round, scene, cohort, kind, sizes, up)
         return seconds
 
     def _invite_next_cohort(self) -> None:
         network, round = self.network, self.round
-        self._next_scene = scene = network.scene(round + 1, network.seconds)
+        scene = network.scene(round + 1, network.seconds)
+        if not self.introduced and (present := self._available(scene) & self._able).any():
+            self._introduce(scene, np.flatnonzero(present))
+            scene = network.scene(round + 1, network.seconds)
+        self._next_scene = scene
         # The first was picked before the introductions, which take time.
         selection = self._select(scene, self._selection) if round else self._first_selection
         cohort, self.allotments, candidates = selection

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from sefl_lightning.core.errors import require
 from sefl_lightning.network.channels.channel import Channel
+from sefl_lightning.network.scene import Scene
 
 CHANNELS_THAT_ALLOT = {"power_dbm": "radio, wave or ns3", "band_share": "radio"}
 
@@ -35,6 +36,16 @@ def checked_cohort(schedule: Schedule, available: np.ndarray) -> np.ndarray:
         "from np.flatnonzero(candidates.available).",
     )
     return cohort.astype(int)
+
+
+def require_power_to_matter(schedule: Schedule, channel: Channel, scene: Scene) -> None:
+    """With no limit to the range, less power would save energy and cost nothing."""
+    unlimited = getattr(channel, "range", 0) is None and scene.range == np.inf
+    require(
+        schedule.power_dbm is None or not unlimited,
+        "The selection rule allots power_dbm, and here every vehicle is heard at any power. "
+        "Set channel.range, or use topology=rsu.",
+    )
 
 
 def checked_allotments(

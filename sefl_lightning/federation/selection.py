@@ -62,7 +62,10 @@ class Dwell(Random):
     dwell_seconds: Positive | None
 
     def eligible(self, candidates: Candidates) -> np.ndarray:
-        return candidates.dwell_seconds >= (self.dwell_seconds or candidates.seconds_needed)
+        stays = candidates.dwell_seconds
+        # Somebody must work, or one slow round would set the limit for good.
+        usual = min(candidates.seconds_needed, stays[candidates.available].max(initial=0))
+        return stays >= (self.dwell_seconds or usual)
 
 
 @dataclass

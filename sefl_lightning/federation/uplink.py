@@ -185,9 +185,15 @@ class Uplink(Stateful):
         if flights:
             last = max(flights, key=lambda flight: flight.due_seconds)
             network.advance_to(last.due_seconds, last.compute_seconds)
-        elif network.round_seconds:  # What is left of the round will count as waiting.
-            end, computing = self._work_end
-            patience = min(network.channel.threshold or np.inf, network.round_seconds)
+            return
+        end, computing = self._work_end
+        if network.follows_motion:  # Transfers that fail take their time too.
+            end = max(end, float(self.busy_until.max()))
+        patience = network.channel.threshold or np.inf
+        if network.round_seconds:  # What is left of the round will count as waiting.
+            patience = min(patience, network.round_seconds)
+            network.advance_to(min(end, network.seconds + patience), computing)
+        elif network.follows_motion and end > network.seconds + network.idle_seconds:
             network.advance_to(min(end, network.seconds + patience), computing)
         else:
             network.advance(network.idle_seconds)

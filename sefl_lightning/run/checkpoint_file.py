@@ -87,6 +87,7 @@ def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     _add_clock_and_feedback(orchestrator)
     for row in callbacks["Recorder"]["history"]:
         row["waiting_seconds"] = 0.0
+    orchestrator["introduced"] = True
     today = {"orchestrator": orchestrator, "positions": callbacks["Film"]}
     return checkpoint | {"callbacks": today | {"recorder": callbacks["Recorder"]}}
 

@@ -36,8 +36,10 @@ def test_a_round_without_vehicles_is_all_waiting(train, staggered):
     units = ("topology=rsu", "topology.stations=1", "topology.range=60", "channel=wave")
     run = train(*staggered, *units, "rounds=19")
     waits, idle = np.diff([0, *run.column("waiting_seconds")]), np.equal(run.column("selected"), 0)
-    # The cloud's model still crosses the backhaul.
-    assert idle.any() and (waits[idle] > 5 - 0.11).all()
+    # A download that fails still takes its time.
+    missed = {int(row["round"]): float(row["seconds"]) for row in run.messages(fate="missed")}
+    expected = [5 - missed.get(round, 0) for round in np.flatnonzero(idle)]
+    assert missed and waits[idle] == pytest.approx(expected, abs=1e-3)
 
 
 def test_later_rounds_catch_up_after_an_overrun(road, caplog):

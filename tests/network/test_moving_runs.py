@@ -89,3 +89,40 @@ def test_missed_downloads_do_not_break_a_budget(train, drives, downlink):
         missed, rest = run.messages(round=4, receiver="vehicle-1")
         (whole,) = run.messages(round=4, receiver="vehicle-0")
         assert int(missed["bytes"]) + int(rest["bytes"]) == int(whole["bytes"])
+
+
+UNITS = ("topology=rsu", "mobility=grid", "channel=wave")
+
+
+def test_introductions_wait_until_somebody_is_in_range(resumes_exactly, capsys):
+    run = resumes_exactly("method=ftfl", *UNITS, "seed=3", "rounds=8", after=1)
+    first = min(int(row["round"]) for row in run.messages(sender="vehicle", kind="model"))
+    rounds = {int(row["round"]) for row in run.messages(sender="vehicle", kind="statistics")}
+    assert rounds == {first - 1} != {0} and "from their data alone" in capsys.readouterr().out
+
+
+def test_dwell_goes_on_choosing_after_a_slow_round(train):
+    road = ("mobility=highway", "topology=rsu", "topology.stations=4", "channel=wave")
+    crowd = ("vehicles=40", "partition=iid", "encoder=mlp", "channel.mbps=2")
+    assert min(train("method=fedavg", *road, *crowd, "selection=dwell").column("selected")) > 0
+
+
+def test_transfers_that_all_fail_are_foreseen_and_take_their_time(train, capsys):
+    slow = ("channel.mbps=0.001", "channel.beacon_hz=0", "round_seconds=0", "mobility.side=1000")
+    run = train("method=fedavg", *UNITS, *slow, "topology.stations=1", "topology.range=400")
+    assert "a vehicle passes a station in" in capsys.readouterr().out
+    longest = max(float(row["seconds"]) for row in run.messages(sender="vehicle"))
+    assert run.result["communication_seconds"] >= longest > 10
+    # Nothing arrived, so the vehicles still hold the model that they began with.
+    assert run.result["downlink_bytes"] == run.result["backhaul_bytes"] == 0
+
+
+def test_power_that_would_cost_nothing_is_refused(own, refusal):
+    source = """
+        from sefl_lightning.federation.schedule import Schedule
+
+        class Quiet:
+            def __call__(self, candidates, rng):
+                return Schedule(candidates.available, power_dbm=-60)
+    """
+    assert "Set channel.range" in refusal(*own(source, selection="mine.Quiet"), "channel=wave")

@@ -66,7 +66,8 @@ class Trace:
         require(
             latest <= self.last_second,
             f"The fleet's trace in {self._path} ends after {self.last_second:g} s, and the run "
-            f"needs it at {latest:.1f} s (round {round}). Make a longer trace, or lower rounds.",
+            f"needs it at {latest:.1f} s (round {round}). Make a longer trace, or "
+            "lower rounds, or shorten them with channel.threshold or a codec.",
         )
         keys = self._key(vehicles, seconds)
         record = np.searchsorted(self._keys, keys, side="right") - 1
