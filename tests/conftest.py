@@ -11,6 +11,10 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has one core. More threads would only wait for each other.
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

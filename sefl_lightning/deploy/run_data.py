@@ -28,7 +28,6 @@ from sefl_lightning.deploy.loading import SavedModel
 from sefl_lightning.deploy.trust import Trust
 from sefl_lightning.run.components import adapter_keys, build_with_needs
 from sefl_lightning.run.folder import RunFolder
-from sefl_lightning.run.identity import job_folder
 from sefl_lightning.run.options import built_in, config_folder
 from sefl_lightning.run.resolvers import register_resolvers
 
@@ -45,7 +44,7 @@ class RunData:
         for option in built_in("data").values():
             if "url" in option and option["_target_"].endswith(stored["_target_"].split(".")[-1]):
                 stored["url"] = option["url"]
-        register_resolvers(job_folder)
+        register_resolvers()
         self._cache_dir = OmegaConf.load(config_folder("conf") / "config.yaml").cache_dir
         self._config = trust.admitted({"data": stored}, model.code)["data"]
         self._model, self._digest = model, manifest["settings"].get("data.root")

@@ -21,7 +21,7 @@ from sefl_lightning.run.checks import check, refuse_key
 from sefl_lightning.run.folder import RunFolder
 from sefl_lightning.run.identity import job_folder
 from sefl_lightning.run.options import Config, config_folder, declare_keys, targets_in
-from sefl_lightning.run.resolvers import register_resolvers
+from sefl_lightning.run.resolvers import register_resolvers, register_run_folders
 from sefl_lightning.run.settings import Settler, entries, plain
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,8 @@ def _job_folder(*, _root_: DictConfig) -> str:
 
 
 # On import, because a launcher's workers import this module and run nothing else first.
-register_resolvers(_job_folder)
+register_resolvers()
+register_run_folders(_job_folder)
 
 
 def compose(

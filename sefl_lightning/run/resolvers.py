@@ -19,13 +19,25 @@ def _default_folder(stamp: str, job_folder: Callable[..., str], *, _root_: DictC
     return f"outputs/{stamp}"
 
 
-def register_resolvers(job_folder: Callable[..., str]) -> None:
-    resolvers: dict[str, Callable[..., str]] = {
-        "folder": lambda name: str(config_folder(name)),
-        "cache": lambda: platformdirs.user_cache_dir("sefl-lightning"),
-        "or": lambda value, otherwise: otherwise if value is None else str(value),
-        "job": job_folder,
-        "run": lambda stamp, *, _root_: _default_folder(stamp, job_folder, _root_=_root_),
-    }
+def register_resolvers() -> None:
+    _register(
+        {
+            "folder": lambda name: str(config_folder(name)),
+            "cache": lambda: platformdirs.user_cache_dir("sefl-lightning"),
+            "or": lambda value, otherwise: otherwise if value is None else str(value),
+        }
+    )
+
+
+def register_run_folders(job_folder: Callable[..., str]) -> None:
+    _register(
+        {
+            "job": job_folder,
+            "run": lambda stamp, *, _root_: _default_folder(stamp, job_folder, _root_=_root_),
+        }
+    )
+
+
+def _register(resolvers: dict[str, Callable[..., str]]) -> None:
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(f"sefl.{name}", resolver, replace=True)

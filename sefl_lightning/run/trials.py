@@ -95,7 +95,9 @@ class Trials:
         ]
         ledger = (self._folder / "lost1" / "messages.csv").read_text().splitlines()
         paid = any(
-            row.split(",")[1].startswith("vehicle") and row.endswith("delivered") for row in ledger
+            row.split(",")[1].startswith("vehicle") and row.endswith("delivered")
+            for row in ledger
+            if ",status," not in row  # These go to the selection rule, not to the method.
         )
         if models[0] != models[1] and not paid:
             return (
