@@ -9,7 +9,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     repeated: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument(
         *("--config-dir", "-cd"),
-        **repeated | {"type": Path, "metavar": "FOLDER"},
+        **repeated,
+        type=Path,
+        metavar="FOLDER",
         help="your code is here, and what its YAML files name is trusted",
     )
     parser.add_argument(
