@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import tempfile
 import time
 import uuid
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,9 @@ from sefl_lightning.run.options import Config
 from sefl_lightning.run.processes import Place
 from sefl_lightning.run.saved_model import save_run_model
 from sefl_lightning.run.settings import in_precision
+from sefl_lightning.run.spawning import spawn
 from sefl_lightning.run.tracking import Labels, log_summary, tracking
+from sefl_lightning.storage.schema import read_json
 from sefl_lightning.training.devices import keep_freed_memory
 
 log = logging.getLogger(__name__)
@@ -76,29 +80,59 @@ def run_job(
 def _run(
     config: Config, folder: RunFolder, labels: Labels, resuming: bool, callbacks: Sequence[Callback]
 ) -> Outcome | None:
-    started = time.monotonic()
+    trainer = config["trainer"]
+    work = partial(_take_part, config, folder, labels, resuming, callbacks, time.monotonic())
+    if processes.count(trainer) == 1:
+        return work(Place())
+    if processes.were_started():
+        with processes.joined(trainer) as place:
+            return work(place)
+    require(
+        trainer["num_nodes"] == 1,
+        "trainer.num_nodes needs the run to be started on each machine. Use torchrun or srun.",
+    )
+    require(not callbacks, "The checks run in one process. Leave trainer.devices out.")
+    with tempfile.TemporaryDirectory() as private:
+        note = Path(private, "folder")
+        try:
+            spawn(partial(work, note=note), processes.count(trainer), Path(private))
+        finally:
+            if note.exists():
+                folder.in_use = RunFolder(Path(os.fsdecode(note.read_bytes())))
+    return Outcome(read_json(folder.in_use.path / "result.json"), folder.in_use.path)
+
+
+def _take_part(
+    config: Config,
+    folder: RunFolder,
+    labels: Labels,
+    resuming: bool,
+    callbacks: Sequence[Callback],
+    started: float,
+    place: Place,
+    note: Path | None = None,
+) -> Outcome | None:
+    """The file `note` tells a process that waits which folder the run went to."""
     keep_freed_memory()
-    with processes.joined(config["trainer"]) as place:
-        if place.rank:
-            follow(place)
-            return None
-        with closing(assembly.build_data(config)) as data:
-            config = assembly.fit_to_data(config, data)
-            settings = identity(config, assembly.data_identity(data))
-            with folder.claimed(settings, config["seed"], resuming) as folder:
-                result = folder.finished(config["rounds"])
-                if result:
-                    log.info(f"Already finished: {folder.path}")
-                else:
-                    result = _train(
-                        config, settings, data, folder, labels, started, callbacks, place
-                    )
-                return Outcome(result, folder.path)
+    if place.rank:
+        _follow(place)
+        return None
+    with closing(assembly.build_data(config)) as data:
+        config = assembly.fit_to_data(config, data)
+        settings = identity(config, assembly.data_identity(data))
+        with folder.claimed(settings, config["seed"], resuming) as folder:
+            if note:
+                note.write_bytes(bytes(folder.path))
+            result = folder.finished(config["rounds"])
+            if result:
+                log.info(f"Already finished: {folder.path}")
+            else:
+                result = _train(config, settings, data, folder, labels, started, callbacks, place)
+            return Outcome(result, folder.path)
 
 
-def follow(place: Place) -> None:
+def _follow(place: Place) -> None:
     """Run what the leader orders, and write nothing."""
-    keep_freed_memory()
     if (order := place.take_order()) is None:
         return
     logging.getLogger("sefl_lightning").setLevel(logging.ERROR)

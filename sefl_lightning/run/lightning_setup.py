@@ -20,7 +20,7 @@ from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.run.checkpoint_file import SafeCheckpointIO
 from sefl_lightning.run.components import build
 from sefl_lightning.run.options import Config
-from sefl_lightning.run.processes import Place, on_each_machine
+from sefl_lightning.run.processes import Place, exit_on_sigterm, on_each_machine
 from sefl_lightning.run.settings import entries
 from sefl_lightning.training.devices import has_fast_bf16
 from sefl_lightning.training.precision import precision_plugin
@@ -57,6 +57,9 @@ class Started(LightningEnvironment):
     def node_rank(self) -> int:
         return self._place.rank // self._on_each_machine
 
+    def global_rank(self) -> int:
+        return self._place.rank
+
 
 class Replicas(DDPStrategy):
     """Processes train different vehicles, so their gradients must not be averaged."""
@@ -69,14 +72,27 @@ class Replicas(DDPStrategy):
 
 
 class InStep(Callback):
-    """Stops a run whose processes no longer simulate the same thing."""
+    """Stops all of a run's processes if one is told to, or if they no longer simulate the same."""
 
     def __init__(self, orchestrator: Orchestrator) -> None:
         self._orchestrator = orchestrator
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning has just set its handler, which broadcasts and waits for ever for the others.
+        exit_on_sigterm()
+
+    on_test_start = on_train_start
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A user's callback may stop only the first process, or go by its own clock."""
+        trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, False)
+
+    on_train_epoch_end = on_train_epoch_start
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
     ) -> None:
+        self.on_train_epoch_start(trainer, pl_module)
         network, weights = self._orchestrator.network, self._orchestrator.method.model.parameters()
         size = sum(float(tensor.detach().abs().sum()) for tensor in weights)
         own = torch.tensor(
