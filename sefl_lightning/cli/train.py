@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import hydra
@@ -80,13 +81,16 @@ def _run(composed: DictConfig, folder: RunFolder, typed: list[str]) -> float | N
         for note in notes:
             log.warning(note)
 
+        from sefl_lightning.run.gpus import with_least_used_gpus
         from sefl_lightning.run.job import run_job
         from sefl_lightning.run.tracking import Labels
 
-    labels = Labels()
-    if context.mode == RunMode.MULTIRUN:
-        labels = Labels(folder.path.parent.name, overrides.setting(context, typed))
-    outcome = run_job(config, resumed or folder, labels, resuming=bool(resumed))
+    with ExitStack() as stack:
+        labels = Labels()
+        if context.mode == RunMode.MULTIRUN:
+            labels = Labels(folder.path.parent.name, overrides.setting(context, typed))
+            config = stack.enter_context(with_least_used_gpus(config, folder.path.parent))
+        outcome = run_job(config, resumed or folder, labels, resuming=bool(resumed))
     if outcome is None:
         return None
     print(closing_summary(outcome.result, outcome.folder))

@@ -142,5 +142,5 @@ class OneShot(FederatedMethod):
         # The transform is orthonormal, so weights on coefficients map back as coefficients do.
         weight = self.onboard.transform.synthesise(self.model.weight.data).flatten(1)
         head = nn.Linear(weight.shape[1], len(weight), bias=False)
-        head.weight.data, head.bias = weight, self.model.bias
+        head.weight, head.bias = nn.Parameter(weight), self.model.bias
         return self.onboard.classifier(nn.Flatten(), head)

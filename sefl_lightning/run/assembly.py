@@ -24,6 +24,7 @@ from sefl_lightning.network.mobility.motion import routes
 from sefl_lightning.network.network import Network
 from sefl_lightning.run.checks import check
 from sefl_lightning.run.components import adapter_keys, build, build_with_needs
+from sefl_lightning.run.gpus import choose_device
 from sefl_lightning.run.options import Config, built_in
 from sefl_lightning.run.task_setup import build_task
 from sefl_lightning.training.layout import bears_channels_last, to_channels_last
@@ -125,7 +126,7 @@ def partition(config: Config, data: FederatedData, network: Network) -> np.ndarr
 def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int = 0) -> Simulation:
     """`run` stands for all of the run's settings. Its privacy noise is its alone."""
     turn_tf32_off()
-    network, device = build_network(config), _device(config["trainer"], local_rank)
+    network, device = build_network(config), choose_device(config["trainer"], local_rank)
     owners = partition(config, data, network)
     holdings = _holdings(config, data, owners)
     holders = sum(len(rows) > 0 for rows in holdings)
@@ -181,15 +182,3 @@ def _lay_out(method: FederatedMethod) -> None:
         )
     if inputs.channels_last:
         to_channels_last(method)
-
-
-def _device(trainer: Config, local_rank: int) -> torch.device:
-    accelerator, devices = trainer["accelerator"], trainer["devices"]
-    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    numbers = range(devices) if isinstance(devices, int) else devices
-    require(
-        max(numbers) < torch.cuda.device_count(),
-        f"There is no CUDA device {max(numbers)}. Use trainer.accelerator=cpu.",
-    )
-    return torch.device("cuda", numbers[local_rank])

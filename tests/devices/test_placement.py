@@ -1,0 +1,44 @@
+"""Every method on a pretend GPU, which refuses what CUDA would."""
+
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sefl_lightning import api
+
+SMALL = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "small_runs.py"))
+RUNS, EXAMPLE = SMALL["RUNS"], str(SMALL["CONFIG_DIR"])
+RESUMED = ("scaffold", "fedadam", "sefl", "topk")
+NOISY = """
+    from sefl_lightning.methods.averaging import FedAvg
+
+    class Noisy(FedAvg):
+        def aggregate(self, messages):
+            super().aggregate(messages)
+            with torch.no_grad():
+                self.model[1].bias += torch.randn_like(self.model[1].bias)
+"""
+
+
+def test_runs_on_a_device_give_the_cpus_results_and_resume_its_generator(own, train, tmp_path):
+    runs = {
+        name: {"settings": settings, "config_dir": EXAMPLE, "resumed": name in RESUMED}
+        for name, settings in RUNS.items()
+    }
+    own(NOISY, method="mine.Noisy")
+    noisy = {"settings": (*RUNS["fedavg"], "method=own"), "config_dir": "own"}
+    runs |= {"unbroken": noisy, "resumed": noisy | {"resumed": True}}
+    (tmp_path / "runs.json").write_text(json.dumps(runs))
+    script = Path(__file__).with_name("on_pretend_gpu.py")
+    subprocess.run([sys.executable, script, "runs.json"], cwd=tmp_path, check=True)
+
+    for name, settings in RUNS.items():
+        expected = train.Run(api.train(*settings, folder=f"cpu/{name}", config_dir=EXAMPLE))
+        found = train.Run(tmp_path / name)
+        for key in ("test_loss", "uplink_bytes", "downlink_bytes"):
+            assert found.column(key) == pytest.approx(expected.column(key), rel=0.02), name
+    assert train.Run(tmp_path / "resumed").contents() == train.Run(tmp_path / "unbroken").contents()
