@@ -1,18 +1,18 @@
 """A frozen encoder in int8, calibrated on dead-leaves pictures and never on the run's data."""
 
 import copy
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import cast
 
 import torch
-from torch import Tensor, nn
-from torchvision.models.resnet import BasicBlock, Bottleneck
+from torch import Tensor, fx, nn
+from torch.fx.experimental.optimization import fuse
 
 from sefl_lightning.core.errors import InputError, require
 from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.data.leaves import dead_leaves
 from sefl_lightning.models.encoder import Encoder
+from sefl_lightning.training.int8_graph import Rewriter
+from sefl_lightning.training.int8_kernels import Grid
 
 CALIBRATION_PICTURES, CHECK_PICTURES = 16, 8
 # Of the features' spread between pictures. ResNets stay well below it.
@@ -34,7 +34,7 @@ class Int8Layers(nn.Module):
         plain = copy.deepcopy(encoder.layers).cpu().eval()
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             expected = plain(check)
-            self._layers = _quantised(_relu_before_pool(plain), calibration)
+            self._layers, self._grids = _quantised(_relu_before_pool(plain), calibration)
             error = (self(check) - expected).norm() / (expected - expected.mean(dim=0)).norm()
         require(
             error <= LARGEST_ERROR,
@@ -44,11 +44,10 @@ class Int8Layers(nn.Module):
     @property
     def digest(self) -> str:
         """Of the scales, which depend on how the calibration rounded."""
-        return fingerprint(repr(self._layers), [own.tolist() for own in self._layers.buffers()])
+        return fingerprint(repr(self._grids))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        with _onednn():
-            return self._layers(inputs)
+        return self._layers(inputs)
 
 
 def _relu_before_pool(model: nn.Module) -> nn.Module:
@@ -60,40 +59,12 @@ def _relu_before_pool(model: nn.Module) -> nn.Module:
     return model
 
 
-def _has_plain_shortcuts(model: nn.Module) -> bool:
-    """Whether oneDNN may add each shortcut before rounding, which spares its block one error.
-
-    It writes the sum over the shortcut, which must have that shape and never be read again.
-    """
-    containers = {type(own) for own in model.modules() if list(own.children())}
-    return containers <= {nn.Sequential, BasicBlock, Bottleneck}
-
-
-def _quantised(layers: nn.Module, calibration: Tensor) -> nn.Module:
+def _quantised(layers: nn.Module, calibration: Tensor) -> tuple[nn.Module, list[Grid]]:
     try:
-        with _onednn():
-            from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
-            from torch.ao.quantization.backend_config import get_onednn_backend_config
-
-            settings = get_default_qconfig_mapping("onednn")
-            fusions = get_onednn_backend_config() if _has_plain_shortcuts(layers) else None
-            observed = quantize_fx.prepare_fx(
-                layers, settings, (calibration,), backend_config=fusions
-            )
-            observed(calibration)
-            return quantize_fx.convert_fx(observed, backend_config=fusions)
+        rewriter = Rewriter(cast(fx.GraphModule, fuse(layers)), calibration)
+        return rewriter.rewritten(), rewriter.grids
     except Exception as error:  # Tracing passes on whatever a model raises.
         raise InputError(
-            f"PyTorch cannot turn this encoder to int8 ({type(error).__name__}). "
+            f"This encoder cannot be turned to int8 ({type(error).__name__}). "
             "Use inference_precision=auto."
         ) from None
-
-
-@contextmanager
-def _onednn() -> Iterator[None]:
-    before, torch.backends.quantized.engine = torch.backends.quantized.engine, "onednn"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        torch.backends.quantized.engine = before

@@ -62,7 +62,8 @@ def test_unusual_shortcuts_are_not_overwritten(signs, join):
 def test_an_encoder_that_int8_would_ruin_is_refused():
     faint = nn.Conv2d(3, 4, 3)
     faint.bias.data += 1000
-    encoder = Encoder(nn.Sequential(faint, nn.Flatten()), cnn(16, 3).preprocessing)
+    layers = nn.Sequential(faint, nn.Conv2d(4, 4, 1), nn.Flatten())
+    encoder = Encoder(layers, cnn(16, 3).preprocessing)
     with pytest.raises(InputError, match="do not survive int8"):
         FrozenEncoder(encoder, CPU, "int8")(np.zeros((1, 16, 16, 3), np.uint8))
 
