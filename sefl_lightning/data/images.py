@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sefl_lightning.data.augmentation import augment
+from sefl_lightning.data.warping import Packed
 from sefl_lightning.storage.mapped import MappedFile
 
 
@@ -47,8 +48,7 @@ class Images:
     def batch(self, rows: np.ndarray, size: int, views: np.ndarray | None = None) -> np.ndarray:
         """uint8 (rows, size, size, channels). `views` are rows from `Augmentation.draw`."""
         shape = (size, size, self.channels)
-        if isinstance(self._source, MappedFile):
-            self._source.note_use(len(rows), int(self.shapes[rows].prod(axis=1).sum()))
+        self._note_use(rows)
         if views is None and self._one_shape and tuple(self.shapes[0]) == shape:
             return self._pixels.reshape(-1, *shape)[rows]
         batch = np.empty((len(rows), *shape), np.uint8)
@@ -58,6 +58,17 @@ class Images:
                 image = augment(image, *views[position])
             batch[position] = resized(image, size)
         return batch
+
+    def packed(self, rows: np.ndarray, views: np.ndarray | None = None) -> Packed:
+        """For `warped`, which makes the same batch on a GPU."""
+        self._note_use(rows)
+        spans = map(slice, self._offsets[rows].tolist(), self._offsets[rows + 1].tolist())
+        pixels = np.concatenate([self._pixels[span] for span in spans])
+        return Packed(pixels, self.shapes[rows], views)
+
+    def _note_use(self, rows: np.ndarray) -> None:
+        if isinstance(self._source, MappedFile):
+            self._source.note_use(len(rows), int(self.shapes[rows].prod(axis=1).sum()))
 
     def _image(self, row: int) -> Image.Image:
         height, width, _ = self.shapes[row].tolist()

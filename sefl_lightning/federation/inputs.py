@@ -1,7 +1,9 @@
 """What a trained model reads for a row: pixels, a user's sample, or a frozen encoder's output."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple
 from functools import cached_property, partial
 from typing import Any
@@ -20,6 +22,7 @@ from sefl_lightning.data.adapter import DataModuleAdapter
 from sefl_lightning.data.datamodule import ImageDataModule
 from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.data.samples import Batch
+from sefl_lightning.data.warping import Packed, to_device, warped
 from sefl_lightning.models.encoder import Preprocessing
 from sefl_lightning.models.heads import Standardiser
 from sefl_lightning.models.profile import FLOAT_BYTES
@@ -28,9 +31,12 @@ from sefl_lightning.training.inference import FrozenEncoder
 from sefl_lightning.training.inputs import Inputs, Request
 
 KEPT_PIXEL_BYTES = 2**28
+BATCHES_AHEAD = 2
 
 
 class Pixels(Inputs):
+    """On the CPU, Pillow prepares one image at a time. A GPU prepares a whole batch itself."""
+
     def __init__(
         self, data: ImageDataModule, preprocessing: Preprocessing, device: torch.device
     ) -> None:
@@ -39,25 +45,57 @@ class Pixels(Inputs):
         images, size = data.corpus.images, preprocessing.image_size
         # For a small model, resizing an image takes as long as training on it.
         small = len(images) * size**2 * images.channels <= KEPT_PIXEL_BYTES
-        self._keeps = small and (images.shapes[:, :2] != size).any()
+        self._keeps = device.type == "cpu" and small and (images.shapes[:, :2] != size).any()
         self._kept = np.empty((len(images) * self._keeps, size, size, images.channels), np.uint8)
         self._known = np.zeros(len(self._kept), bool)
+        self._fetched: tuple[np.ndarray, Packed] | None = None
 
     def draw_views(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
         augmentation = self._data.augmentation
         return augmentation.draw(rng, count) if augmentation else None
 
+    def read_ahead(self, requests: Iterable[Request]) -> Iterable[Request]:
+        return requests if self._device.type == "cpu" else self._read_ahead(requests)
+
     def __call__(self, rows: np.ndarray, views: np.ndarray | None = None) -> Tensor:
-        images, size = self._data.corpus.images, self._preprocessing.image_size
-        if self._keeps and views is None:
-            if len(new := rows[~self._known[rows]]):
-                self._kept[new] = images.batch(new, size)
-                self._known[new] = True
-            pixels = self._kept[rows]
-        else:
-            pixels = images.batch(rows, size, views)
-        inputs = self._preprocessing(torch.from_numpy(pixels).to(self._device))
+        on_cpu = self._device.type == "cpu"
+        inputs = self._preprocessing((self._on_cpu if on_cpu else self._on_gpu)(rows, views))
         return inputs if self.channels_last else inputs.contiguous()
+
+    def _on_cpu(self, rows: np.ndarray, views: np.ndarray | None) -> Tensor:
+        images, size = self._data.corpus.images, self._preprocessing.image_size
+        if not self._keeps or views is not None:
+            return torch.from_numpy(images.batch(rows, size, views))
+        if len(new := rows[~self._known[rows]]):
+            self._kept[new] = images.batch(new, size)
+            self._known[new] = True
+        return torch.from_numpy(self._kept[rows])
+
+    def _on_gpu(self, rows: np.ndarray, views: np.ndarray | None) -> Tensor:
+        if self._fetched and self._fetched[0] is rows and self._fetched[1].views is views:
+            packed = self._fetched[1]
+        else:
+            packed = self._data.corpus.images.packed(rows, views)
+        return warped(packed, self._preprocessing.image_size, self._device)
+
+    def _read_ahead(self, requests: Iterable[Request]) -> Iterator[Request]:
+        """In a thread, since the images may have to come from disk."""
+        waiting: deque[tuple[Request, Future[Packed]]] = deque()
+
+        def oldest() -> Request:
+            request, packed = waiting.popleft()
+            self._fetched = request.rows, packed.result()
+            return request
+
+        with ThreadPoolExecutor(1) as reader:
+            for own in requests:
+                pack = self._data.corpus.images.packed
+                waiting.append((own, reader.submit(pack, own.rows, own.views)))
+                if len(waiting) > BATCHES_AHEAD:
+                    yield oldest()
+            while waiting:
+                yield oldest()
+        self._fetched = None
 
 
 class Samples(Inputs):
@@ -142,13 +180,17 @@ class Features(Inputs):
         assert isinstance(data, ImageDataModule)
         images, size = data.corpus.images, frozen.encoder.preprocessing.image_size
         self._augmented = data.augmented
-        self._clean = self._table(
-            rows[~data.augmented[rows]], lambda own: frozen(images.batch(own, size)), images.digest
-        )
+
+        def encode_images(own: np.ndarray, views: np.ndarray | None = None) -> np.ndarray:
+            if frozen.device.type == "cpu":
+                return frozen(images.batch(own, size, views))
+            return frozen(warped(images.packed(own, views), size, frozen.device))
+
+        self._clean = self._table(rows[~data.augmented[rows]], encode_images, images.digest)
         if data.augmentation:
             self._views = self._table(
                 split.train,
-                lambda own: frozen(images.batch(own, size, data.views[own])),
+                lambda own: encode_images(own, data.views[own]),
                 *(images.digest, astuple(data.augmentation), data.seed),
             )
 
@@ -160,7 +202,7 @@ class Features(Inputs):
             features = self._clean[rows]
             if augmented.any():
                 features[augmented] = self._views[rows[augmented]]
-        return torch.from_numpy(features).to(self._frozen.device)
+        return to_device(features, self._frozen.device)
 
     def _table(
         self, rows: np.ndarray, encode: Callable[[np.ndarray], np.ndarray], *source: object

@@ -13,6 +13,7 @@ from torch.fx.proxy import TraceError
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.core.fingerprint import fingerprint
 from sefl_lightning.core.structure import map_tensors
+from sefl_lightning.data.warping import to_device
 from sefl_lightning.models.encoder import USUAL_IMAGE_SIZE, Encoder
 from sefl_lightning.models.weights import copy_of
 from sefl_lightning.training.devices import images_a_batch, inference_precision
@@ -60,15 +61,17 @@ class FrozenEncoder:
             example = example.contiguous(memory_format=torch.channels_last)
         return bears_channels_last(self.encoder.layers, lambda own: own.cpu()(example))
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray | Tensor) -> np.ndarray:
         return self.outputs(pixels).contiguous().cpu().numpy()
 
-    def outputs(self, pixels: np.ndarray) -> Tensor:
+    def outputs(self, pixels: np.ndarray | Tensor) -> Tensor:
         """float32 outputs for at most `batch_size` uint8 images."""
         # Kernels are picked by shape. One shape keeps an image's features the same in any batch.
-        padded = np.zeros((self.batch_size, *pixels.shape[1:]), np.uint8)
+        if isinstance(pixels, np.ndarray):
+            pixels = to_device(pixels.copy(), self.device)
+        padded = pixels.new_zeros(self.batch_size, *pixels.shape[1:])
         padded[: len(pixels)] = pixels
-        inputs = self.encoder.preprocessing(torch.from_numpy(padded).to(self.device))
+        inputs = self.encoder.preprocessing(padded)
         return self.encode(inputs if self._channels_last else inputs.contiguous())[: len(pixels)]
 
     def encode(self, inputs: Any) -> Tensor:
