@@ -199,7 +199,7 @@ def test_each_way_to_stop_early_stops_both_of_sruns_tasks(tmp_path):
     ways = {
         "EarlyStopping": ["callbacks=early_stopping", *patience],
         "stop_at": ["stop_at=0.01"],
-        "trainer.should_stop": ["+trainer.max_time={seconds:1}"],
+        "trainer.max_time": ["+trainer.max_time={seconds:1}"],
     }
     (tmp_path / "script.py").write_text(
         "from sefl_lightning import api\n"
