@@ -1,6 +1,6 @@
-"""The same FedAvg rounds here, in a plain PyTorch loop, in pfl-research and in Flower. Linux only.
+"""The same FedAvg rounds here, in a plain loop, in pfl-research, BlazeFL and Flower. Linux only.
 
-python benchmarks/simulators/compare.py --mnist ROOT [--gtsrb ROOT] [--cores N] [--turns N]
+python benchmarks/simulators/compare.py --mnist ROOT [--gtsrb ROOT] [--cores 1 2] [--turns N]
 """
 
 import argparse
@@ -29,17 +29,36 @@ SHARED = (
 )
 MNIST = (
     *("method=fedavg", "data=mnist", "vehicles=500", "selection.fraction=0.2", "batch_size=20"),
-    *("optimizer.lr=0.1", "optimizer.momentum=0", "rounds=12"),
+    *("optimizer.lr=0.1", "optimizer.momentum=0", "rounds=8"),
 )
+GTSRB = (*MNIST, "data=gtsrb", "data.rotation=0", "data.brightness=0", "+model.image_size=32")
+UNTUNED = ("Transformer", "Mixer", "GroupNormNet", "Separable", "Temporal", "Branching")
+
+
+def written(name: str, data: tuple[str, ...] = MNIST) -> tuple[str, ...]:
+    return (*data, "partition=iid", f"model._target_=networks.{name}")
+
+
 WORKLOADS = {
     "cnn": (*MNIST, "partition=iid"),
+    "LeNet": written("LeNet"),
     "mlp": (*MNIST, "partition=iid", "encoder=mlp"),
+    "BatchNormNet": (*written("BatchNormNet"), "rounds=5"),
+    "RowLSTM": (*written("RowLSTM"), "rounds=5"),
+    "ResNet20": (
+        *written("ResNet20", GTSRB),
+        "vehicles=55",
+        "selection.fraction=0.145",
+        "rounds=5",
+    ),
+    **{name: (*written(name), "selection.fraction=0.08", "rounds=5") for name in UNTUNED},
     "dirichlet": (*MNIST, "partition=dirichlet"),
     "resnet18": (
         *("method=tfl", "partition=iid", "rounds=4", "vehicles=2", "data.keep_every=30"),
         *("data.split=random", "data.val_fraction=0.783", "data.rotation=0", "data.brightness=0"),
     ),
 }
+ON_GTSRB = ("ResNet20", "resnet18")
 OURS = "sefl-lightning"
 # Ray asks cloud metadata services about its host even with usage statistics off.
 LOOPBACK_ONLY = (
@@ -59,9 +78,11 @@ QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parents[1])]),
 }
 # What our runs set for themselves: glibc keeps freed memory.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+SUMMARISED = ("tuned loop", "pfl-research", "BlazeFL")
 Variables = dict[str, str]
 
 
@@ -73,11 +94,11 @@ class Turn:
     accuracy: float
 
 
-def peers_python(folder: Path) -> str:
+def peers_python(folder: Path, base: str) -> str:
     """An environment of their own, with the PyTorch that we use."""
     python = str(folder / "bin" / "python")
     if not Path(python).exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([base, "-m", "venv", folder], check=True)
     same = [f"{name}=={metadata.version(name).split('+')[0]}" for name in ("torch", "torchvision")]
     install = [python, "-m", "pip", "install", "-qq", "-r", HERE / "requirements.txt", *same]
     subprocess.run(install, check=True)
@@ -86,7 +107,8 @@ def peers_python(folder: Path) -> str:
 
 def commands(python: str, cores: int, workload: str) -> dict[str, tuple[list[str], Variables]]:
     """Each contender's command, with {} for the folder of the work, and its variables."""
-    plain, pfl, flower = (str(HERE / f"on_{name}.py") for name in ("plain_loop", "pfl", "flower"))
+    names = "plain_loop", "pfl", "blazefl", "flower"
+    plain, pfl, blaze, flower = (str(HERE / f"on_{name}.py") for name in names)
     torchrun = [
         "-m",
         "torch.distributed.run",
@@ -104,8 +126,10 @@ def commands(python: str, cores: int, workload: str) -> dict[str, tuple[list[str
     single = threads(1) | KEEP_MEMORY
     if cores > 1:
         found["tuned loop, one thread"] = (last, single)
+        found["BlazeFL, processes"] = ([python, blaze, "{}", "processes"], single)
     return found | {
         "pfl-research": ([python, *(torchrun if cores > 1 else []), pfl, "{}"], single),
+        "BlazeFL": ([python, blaze, "{}"], single),
         "Flower": ([python, flower, "{}"], single),
     }
 
@@ -169,59 +193,89 @@ def export_cohorts(folder: Path) -> None:
     (folder / "work.json").write_text(json.dumps(settings | {"cohorts": cohorts}))
 
 
-def compare(workload: str, root: str, python: str, arguments: argparse.Namespace) -> None:
+def compare(workload: str, root: str, python: str, arguments: argparse.Namespace) -> list[str]:
+    """Prints each contender's figures. Returns a row of the summary for each number of cores."""
     typed = (*SHARED, *WORKLOADS[workload], f"data.root='{Path(root).absolute()}'")
-    overrides = list({word.split("=")[0]: word for word in typed}.values())
-    peers = commands(python, arguments.cores, workload)
-    peers = {name: peers[name] for name in peers if name not in arguments.without}
-    turns: dict[str, list[Turn]] = {name: [] for name in (OURS, *peers)}
+    overrides, rows = list({word.split("=")[0]: word for word in typed}.values()), []
+    allowed = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         # Were PyTorch loaded here, our run would share its pages and seem to need less memory.
-        subprocess.run([sys.executable, HERE / "export_work.py", folder, *overrides], check=True)
-        for _ in range(arguments.turns):
-            turns[OURS].append(run_ours(overrides, folder, arguments.cores))
-            export_cohorts(folder)
-            for name, (command, variables) in peers.items():
-                turns[name].append(run_peer(command, variables, folder))
-    print(f"\n{workload}, {arguments.cores} cores, medians of {arguments.turns} turns\n")
+        export = [sys.executable, HERE / "export_work.py", folder, *overrides]
+        subprocess.run(export, check=True, env=os.environ | QUIET)
+        for cores in arguments.cores:
+            os.sched_setaffinity(0, allowed[:cores])
+            peers = commands(python, cores, workload)
+            peers = {name: peers[name] for name in peers if name not in arguments.without}
+            turns: dict[str, list[Turn]] = {name: [] for name in (OURS, *peers)}
+            for _ in range(arguments.turns):
+                turns[OURS].append(run_ours(overrides, folder, cores))
+                export_cohorts(folder)
+                for name, (command, variables) in peers.items():
+                    turns[name].append(run_peer(command, variables, folder))
+            paths = json.loads((folder / "run" / "result.json").read_text())["training_paths"]
+            print(f"\n{workload}, {cores} cores, {arguments.turns} turns, {'; '.join(paths)}\n")
+            tables = {name: pd.DataFrame(own) for name, own in turns.items()}
+            print_details(tables)
+            rows.append(f"| `{workload}` | {cores} | {summary(tables)} |")
+    os.sched_setaffinity(0, allowed)
+    return rows
+
+
+def lead(peer: pd.DataFrame, ours: pd.DataFrame) -> str:
+    ratios = peer.seconds_a_round / ours.seconds_a_round
+    spread = f" ({ratios.min():.2f}-{ratios.max():.2f})" * (len(ratios) > 1)
+    return f"{ratios.median():.2f}x{spread}"
+
+
+def print_details(tables: dict[str, pd.DataFrame]) -> None:
     print("| | Seconds a round | Ours is faster by | Whole run, s | Peak GiB | Accuracy |")
     print("|---" * 6 + "|")
-    for name, own in turns.items():
-        table, ours = pd.DataFrame(own), pd.DataFrame(turns[OURS])
-        ratios, middle = table.seconds_a_round / ours.seconds_a_round, table.median()
-        ratio = f"{ratios.median():.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
+    for name, table in tables.items():
+        ratio, middle = lead(table, tables[OURS]) * (name != OURS), table.median()
         print(
-            f"| {name} | {middle.seconds_a_round:.3f} | {ratio * (name != OURS)} | "
-            f"{middle.whole_seconds:.0f} | {middle.peak_bytes / 2**30:.2f} | "
-            f"{middle.accuracy:.1%} |",
+            f"| {name} | {middle.seconds_a_round:.3f} | {ratio} | {middle.whole_seconds:.0f} | "
+            f"{middle.peak_bytes / 2**30:.2f} | {middle.accuracy:.1%} |",
             flush=True,
         )
 
 
+def summary(tables: dict[str, pd.DataFrame]) -> str:
+    """A peer that ran in several ways stands with its fastest."""
+    middles = pd.DataFrame({name: own.median() for name, own in tables.items()}).T
+    ours, peers = middles.loc[OURS], middles.drop(OURS)
+    best = peers.seconds_a_round.groupby(lambda name: name.split(",")[0]).min()
+    cells = [f"{best[name]:.3f}" if name in best else "" for name in SUMMARISED]
+    ratio = lead(tables[peers.seconds_a_round.idxmin()], tables[OURS])
+    accuracies = f"{100 * peers.accuracy.min():.1f}-{100 * peers.accuracy.max():.1f}"
+    own = f"{ours.seconds_a_round:.3f}"
+    return " | ".join([own, *cells, f"**{ratio}**", f"{100 * ours.accuracy:.1f}", accuracies])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mnist", metavar="ROOT", help="for cnn, mlp and dirichlet")
-    parser.add_argument("--gtsrb", metavar="ROOT", help="for resnet18")
+    parser.add_argument("--mnist", metavar="ROOT", help="for all other workloads")
+    parser.add_argument("--gtsrb", metavar="ROOT", help="for ResNet20 and resnet18")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
-    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--cores", type=int, nargs="+", default=[1])
     parser.add_argument("--turns", type=int, default=3)
     default = platformdirs.user_cache_path("sefl-lightning") / "peers"
     parser.add_argument("--peers", type=Path, default=default, help="where to install them")
+    parser.add_argument("--python", default=sys.executable, help="the peers need 3.12")
     arguments = parser.parse_args()
     roots = {
-        name: arguments.gtsrb if name == "resnet18" else arguments.mnist for name in arguments.only
+        name: arguments.gtsrb if name in ON_GTSRB else arguments.mnist for name in arguments.only
     }
     if not any(roots.values()):
         parser.error("give --mnist or --gtsrb")
     kernels = [own.get("architecture") for own in threadpool_info() if own["user_api"] == "blas"]
     print("NumPy's kernels, which set our speed with the MLP:", *kernels)
-    python = peers_python(arguments.peers)
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
+    python, rows = peers_python(arguments.peers, arguments.python), []
     for workload, root in roots.items():
-        if root:
-            compare(workload, root, python, arguments)
+        rows += compare(workload, root, python, arguments) if root else []
+    columns = "Model", "Cores", "Ours", *SUMMARISED, "Our lead", "Our accuracy, %", "Theirs"
+    print(f"\n| {' | '.join(columns)} |", "|---" * len(columns) + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

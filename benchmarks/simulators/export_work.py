@@ -23,7 +23,8 @@ def export_work(overrides: list[str], folder: Path) -> None:
         "holdings": [np.searchsorted(rows, own).tolist() for own in orchestrator.holdings],
         "test": np.searchsorted(rows, data.split.test).tolist(),
         "encoder": config["encoder"]["name"],
-        "classes": method.task.classes,
+        "network": config["model"]["_target_"].partition("networks.")[2],
+        "classes": method.task.outputs,
         "batch_size": config["batch_size"],
         **{key: config["optimizer"][key] for key in ("lr", "momentum")},
     }

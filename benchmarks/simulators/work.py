@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
+import networks
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -33,8 +34,10 @@ class Work:
 
     def model(self) -> nn.Module:
         encoder, classes = self.settings["encoder"], self.settings["classes"]
-        if encoder == "cnn":
-            model: nn.Module = nn.Sequential(
+        if network := self.settings["network"]:
+            model: nn.Module = getattr(networks, network)()
+        elif encoder == "cnn":
+            model = nn.Sequential(
                 *(nn.Conv2d(1, 10, 5), nn.MaxPool2d(2), nn.ReLU()),
                 *(nn.Conv2d(10, 20, 5), nn.MaxPool2d(2), nn.ReLU()),
                 *(nn.Flatten(), nn.Linear(320, 50), nn.ReLU(), nn.Linear(50, classes)),

@@ -1,5 +1,6 @@
 """The contract between a method and the orchestrator."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,10 +21,11 @@ from sefl_lightning.models.model_file import Classifier, as_classifier
 from sefl_lightning.models.profile import Profile
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
 from sefl_lightning.training.batches import Job
-from sefl_lightning.training.devices import cohorts_at_once, models_together
+from sefl_lightning.training.devices import cohorts_at_once, is_small, models_together
 from sefl_lightning.training.inputs import Inputs
 from sefl_lightning.training.local_training import LocalTrainer
 
+log = logging.getLogger(__name__)
 # Below this, casting the weights costs more than bf16 saves.
 BF16_PARAMETERS = 1_000_000
 
@@ -77,6 +79,8 @@ class FederatedMethod(LightningModule, ABC):
         """Add to it whatever a hook computes on the server or a roadside unit."""
         self.training_losses: list[tuple[float, int]] = []
         """Of each model trained this round, with its number of rows."""
+        self.training_paths: list[str] = []
+        """Each way in which vehicles have trained."""
         self.is_scored = False
 
     @abstractmethod
@@ -177,6 +181,8 @@ class FederatedMethod(LightningModule, ABC):
             "batch_size": task.batch_size,
             "cohort_size": min(task.cohort_size, models_together(each, task.device)),
             "threads": cohorts_at_once(each, task.device),
+            "is_small": is_small(each),
+            "may_stack": task.cohort_size > 1,
             "precision": self.trainer.precision_plugin.forward_context,
         }
         return LocalTrainer(**(settings | changes))
@@ -195,6 +201,9 @@ class FederatedMethod(LightningModule, ABC):
             trainer.penalty and jobs and self.costs.of_penalty(trainer.penalty, jobs[0].context)
         )
         results = trainer.run(jobs, self.task.local_epochs)
+        if trainer.path and trainer.path not in self.training_paths:
+            self.training_paths.append(trainer.path)
+            log.info(f"Vehicles train {trainer.path}.")
         for visit, trained in zip(visits, results, strict=True):
             visit.flops += trained.flops + trained.passes * (penalty or 0)
             visit.steps += trained.steps
@@ -221,6 +230,12 @@ class FederatedMethod(LightningModule, ABC):
         self.on_vehicles(self.visits)
         # Steps nothing but trainer.global_step, which callbacks such as ModelCheckpoint go by.
         cast(LightningOptimizer, self.optimizers()).step()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["training_paths"] = self.training_paths
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.training_paths = checkpoint.get("training_paths", [])
 
     def validation_step(self, *_: object) -> None:
         """The scoreboard does the scoring. Override it to log more."""

@@ -103,7 +103,10 @@ class HFL(Averaging):
             self.server_flops += len(activations) * self._server_cost
 
         self.send_models(
-            ready, self.train_on_vehicles(ready, cohort_size=len(visits), after_backward=cross)
+            ready,
+            self.train_on_vehicles(
+                ready, cohort_size=len(visits), may_stack=True, after_backward=cross
+            ),
         )
 
     def on_fate(self, message: Message, fate: str) -> None:

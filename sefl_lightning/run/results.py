@@ -57,6 +57,7 @@ def summarise(
         **{key: last[key] for key in TOTALS},
         "setup_bytes": orchestrator.setup_bytes,
         "messages": {fate: last[fate] for fate in UPLINK_FATES},
+        "training_paths": orchestrator.method.training_paths,
         "threshold_seconds": network.channel.threshold,
         "road_km": network.mobility.road_km,
         "classes": list(task.objective.classes),

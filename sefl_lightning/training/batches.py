@@ -35,6 +35,12 @@ class CohortBatch:
     """Each slot's share of its job's loss: 0 for padding."""
 
 
+def batch_sizes(count: int, batch_size: int) -> set[int]:
+    """Those that `epoch_batches` makes."""
+    steps = -(-count // batch_size)
+    return {count // steps, -(-count // steps)}
+
+
 def epoch_batches(count: int, batch_size: int, rng: np.random.Generator) -> np.ndarray:
     """A shuffle of range(count), a row a batch, padded with -1.
 

@@ -1,7 +1,6 @@
 """What this machine is fast at."""
 
 import ctypes
-import math
 import platform
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,8 +11,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 # A processor is fastest when a batch's activations stay in its cache.
 CPU_PIXELS_A_BATCH, GPU_PIXELS_A_BATCH = 32 * 224**2, 256 * 224**2
 CACHE_BYTES_A_THREAD, FEWEST_TOGETHER = 16 * 2**20, 4
-# More would only queue for the interpreter.
-MOST_COHORTS = 8
+# More would only queue for the interpreter, or crowd the memory.
+MOST_COHORTS, MOST_BYTES_AT_ONCE = 8, 2**31
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -32,22 +31,31 @@ def images_a_batch(image_size: int, device: torch.device) -> int:
     return max(1, min(256, pixels // image_size**2))
 
 
-def models_together(bytes_each: int, device: torch.device) -> float:
-    """How many small models are best trained in one computation."""
+def is_small(bytes_each: int) -> bool:
+    """Whether a model's operations are too short to split between threads."""
+    return bytes_each <= CACHE_BYTES_A_THREAD
+
+
+def models_together(bytes_each: int, device: torch.device) -> int:
+    """How many models are best trained in one computation."""
     if device.type != "cpu":
-        return math.inf
-    return max(FEWEST_TOGETHER, CACHE_BYTES_A_THREAD // bytes_each)
+        return max(1, MOST_BYTES_AT_ONCE // bytes_each)
+    return max(FEWEST_TOGETHER, CACHE_BYTES_A_THREAD // bytes_each) if is_small(bytes_each) else 1
 
 
 def cohorts_at_once(bytes_each: int, device: torch.device) -> int:
-    """A small model's operations are too short to split, so each thread takes whole cohorts."""
-    small = device.type == "cpu" and bytes_each <= CACHE_BYTES_A_THREAD
-    return min(torch.get_num_threads(), MOST_COHORTS) if small else 1
+    """Threads that take whole cohorts never wait for one another."""
+    most = min(torch.get_num_threads(), MOST_COHORTS, MOST_BYTES_AT_ONCE // bytes_each)
+    return max(1, most) if device.type == "cpu" else 1
 
 
 @cache
-def single_threaded_workers(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+def workers(count: int, threads_each: int) -> ThreadPoolExecutor:
+    def start() -> None:
+        torch.get_num_threads()  # A thread's first call would undo the next line.
+        torch.set_num_threads(threads_each)
+
+    return ThreadPoolExecutor(count, initializer=start)
 
 
 def keep_freed_memory() -> None:

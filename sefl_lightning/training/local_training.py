@@ -15,17 +15,27 @@ from sefl_lightning.models.weights import Weights
 from sefl_lightning.objectives.classification import Classification
 from sefl_lightning.objectives.objective import Objective
 from sefl_lightning.training import process_group
-from sefl_lightning.training.batches import CohortBatch, Job, cohort_batches, step_count
+from sefl_lightning.training.batches import (
+    CohortBatch,
+    Job,
+    batch_sizes,
+    cohort_batches,
+    step_count,
+)
 from sefl_lightning.training.clipping import Clipping
-from sefl_lightning.training.devices import single_threaded_workers
+from sefl_lightning.training.devices import workers
 from sefl_lightning.training.inputs import Inputs
-from sefl_lightning.training.optimizer import Optimizer
-from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single
-from sefl_lightning.training.small_products import one_blas_thread
-from sefl_lightning.training.stacked import can_stack
+from sefl_lightning.training.optimizer import SGD, Optimizer
+from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single, seed_of
+from sefl_lightning.training.small_products import Descent, one_blas_thread
+from sefl_lightning.training.stacked import Stacked
+from sefl_lightning.training.tracing import Untraceable
 
 AfterBackward = Callable[[list[int], list[int], Tensor], None]
 """Gets the numbers of the jobs in a step, their batches' sizes, and their inputs end to end."""
+IN_COHORTS = "in cohorts"
+# A large model is traced only if this many steps follow for each pass that the tracing takes.
+STEPS_A_TRACE = 16
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Trained:
 
 @dataclass
 class LocalTrainer:
-    """Small models train side by side, others one by one. Both give the same within rounding."""
+    """Models train side by side or one by one. Both give the same within rounding."""
 
     model: nn.Module
     """Only its layers are used: weights come from the jobs."""
@@ -54,6 +64,9 @@ class LocalTrainer:
     cohort_size: int
     threads: int = 1
     """How many cohorts train at once."""
+    is_small: bool = True
+    """Whether the model's operations are too short to split between threads."""
+    may_stack: bool = True
     objective: Objective = field(default_factory=Classification)
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     """In place of the objective's: one value for each sample."""
@@ -72,6 +85,8 @@ class LocalTrainer:
     after_backward: AfterBackward | None = None
     report: Callable[[float, int], None] = lambda _, __: None
     """Is told each job's loss, and its number of rows."""
+    path: str | None = field(default=None, init=False)
+    """How the last jobs trained. Nothing but the model, the settings and the jobs decides it."""
 
     def train(self, jobs: Sequence[Job], epochs: int) -> list[Weights]:
         return [trained.weights for trained in self.run(jobs, epochs)]
@@ -79,11 +94,16 @@ class LocalTrainer:
     def run(self, jobs: Sequence[Job], epochs: int) -> list[Trained]:
         order = sorted(range(len(jobs)), key=lambda number: -len(jobs[number].rows))
 
+        stacked = self._choose_path(jobs, epochs) if jobs else None
+
         def train_own(numbers: Sequence[int]) -> list[dict[str, Any]]:
             # Each generator must move on as it does in the process that trains its job.
             for number in set(order) - set(numbers):
-                self._draw_batches(jobs[number], epochs)
-            return list(map(vars, self._train_here(jobs, numbers, epochs))) if numbers else []
+                deque(self._batches([jobs[number]], epochs), maxlen=0)
+                if not stacked or stacked.is_random:
+                    seed_of(jobs[number])
+            own = self._train_here(stacked, jobs, numbers, epochs) if numbers else []
+            return list(map(vars, own))
 
         found = process_group.shared_out(order, train_own, self._device)
         results = [Trained(**found[place]) for place in np.argsort(order)]
@@ -91,13 +111,48 @@ class LocalTrainer:
             self.report(trained.loss, len(job.rows))
         return results
 
-    @cached_property
+    @property
     def stacks(self) -> bool:
-        """Whether vehicles train side by side."""
-        apart = self.loss is not None or self.objective.keeps_samples_apart
-        plain = self.objective.runs_model_plainly and self.optimizer.is_elementwise
-        in_arrays = self.labels is not None and bool(self.inputs.shape)
-        return apart and plain and in_arrays and can_stack(self.model, len(self.inputs.shape))
+        """Whether vehicles may train side by side, if the model allows it."""
+        return self._obstacle is None
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        is_read = self.inputs.draw_views(np.random.default_rng(0), 1) is not None
+        obstacles = {
+            "cohort_size is 1": not self.may_stack,
+            "the objective has its own forward": not self.objective.runs_model_plainly,
+            "the loss is not marked per_sample": not (
+                self.loss or self.objective.keeps_samples_apart
+            ),
+            "the optimizer is not the built-in sgd or adamw": not self.optimizer.is_elementwise,
+            "the data is not held as one array": self.labels is None
+            or (is_read and not self.inputs.shape),
+        }
+        return next((reason for reason, applies in obstacles.items() if applies), None)
+
+    def _choose_path(self, jobs: Sequence[Job], epochs: int) -> Stacked | None:
+        try:
+            stacked, self.path = self._stacked(jobs, epochs), IN_COHORTS
+        except Untraceable as reason:
+            stacked, self.path = None, f"one by one, because {reason}"
+        return stacked
+
+    def _stacked(self, jobs: Sequence[Job], epochs: int) -> Stacked:
+        if not self.stacks:
+            raise Untraceable(self._obstacle)
+        sizes = {size for job in jobs for size in batch_sizes(len(job.rows), self.batch_size)}
+        steps = sum(step_count(len(job.rows), epochs, self.batch_size, self.steps) for job in jobs)
+        if not self.is_small and (len(jobs) == 1 or steps < STEPS_A_TRACE * len(sizes)):
+            raise Untraceable("the model is large, and the round has little work")
+        with torch.no_grad():
+            examples = [self.inputs(np.resize(jobs[0].rows, size)) for size in sorted(sizes)]
+        if not isinstance(examples[0], Tensor):
+            raise Untraceable("the data is not held as one array")
+        stacked = Stacked(self.model, examples, self.precision)
+        if stacked.is_random and not self._is_pure:
+            raise Untraceable("the model draws random numbers, and the loss is not marked pure")
+        return stacked
 
     @cached_property
     def _device(self) -> torch.device:
@@ -114,15 +169,17 @@ class LocalTrainer:
     def _batches(self, jobs: list[Job], epochs: int) -> Iterator[CohortBatch]:
         return cohort_batches(jobs, self.inputs, epochs, self.batch_size, self.steps)
 
-    def _draw_batches(self, job: Job, epochs: int) -> None:
-        deque(self._batches([job], epochs), maxlen=0)
-        if not self.stacks:
-            job.rng.spawn(1)
+    def _descent(self, pace: float) -> Descent | None:
+        """If a weight's step follows from its gradient at once, and nothing else reads that."""
+        optimizer = self.optimizer
+        if type(optimizer) is not SGD or optimizer.momentum or self.clipping or self.penalty:
+            return None
+        return Descent(self.lr * pace, optimizer.weight_decay)
 
     def _train_here(
-        self, jobs: Sequence[Job], numbers: Sequence[int], epochs: int
+        self, stacked: Stacked | None, jobs: Sequence[Job], numbers: Sequence[int], epochs: int
     ) -> list[Trained]:
-        if not self.stacks:
+        if not stacked:
             return [self._train_alone(jobs[number], number, epochs) for number in numbers]
         pure = self._is_pure
         threads = min(self.threads, len(numbers)) if pure and not self.after_backward else 1
@@ -131,16 +188,17 @@ class LocalTrainer:
 
         def train_group(group: np.ndarray) -> list[Trained]:
             cohort = [jobs[number] for number in group]
-            with nullcontext() if pure else _seeded(cohort[0]):
-                replicas = Cohort(self.model, cohort, self._recipe)
+            with nullcontext() if pure else _seeded(cohort[0], self._device):
+                replicas = Cohort(stacked, cohort, self._recipe)
                 return self._train(replicas, cohort, group.tolist(), epochs)
 
-        each = single_threaded_workers(self.threads).map if threads > 1 else map
+        threads_each = 1 if self.is_small else max(1, torch.get_num_threads() // threads)
+        each = workers(self.threads, threads_each).map if threads > 1 else map
         with one_blas_thread():
             return [one for trained in each(train_group, groups) for one in trained]
 
     def _train_alone(self, job: Job, number: int, epochs: int) -> Trained:
-        with _seeded(job):
+        with _seeded(job, self._device):
             return self._train(Single(self.model, job, self._recipe), [job], [number], epochs)[0]
 
     def _train(
@@ -168,6 +226,7 @@ class LocalTrainer:
         for done, batch in enumerate(self.inputs.read_ahead(self._batches(jobs, epochs))):
             replicas.keep(len(batch.sizes))
             inputs, pace = self.inputs(batch.rows, batch.views), self.pace((done + 0.5) / steps[0])
+            replicas.descent = self._descent(pace)
             closure = partial(backward, batch, inputs, self._targets(batch))
             step(list(replicas.parameters.values()), pace, closure)
         means = (loss_sums.cpu().numpy() / passes).tolist()
@@ -181,8 +240,10 @@ class LocalTrainer:
 
 
 @contextmanager
-def _seeded(job: Job) -> Iterator[None]:
+def _seeded(job: Job, device: torch.device) -> Iterator[None]:
     """For dropout and the like."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**62)))
+        # torch.manual_seed takes as long as a small step, to see to GPUs that may not be in use.
+        seed = torch.manual_seed if device.type != "cpu" else torch.default_generator.manual_seed
+        seed(seed_of(job))
         yield

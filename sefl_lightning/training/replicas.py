@@ -1,4 +1,4 @@
-"""The models that the training loop steps: one as it was written, or a cohort of small ones."""
+"""The models that the training loop steps: one as it was written, or a cohort of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import vmap
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from sefl_lightning.core.errors import InputError
 from sefl_lightning.core.structure import as_float32, describe
 from sefl_lightning.models.weights import Weights, copy_of, load_weights, weights_of
 from sefl_lightning.training.batches import CohortBatch, Job
+from sefl_lightning.training.small_products import Descent
 from sefl_lightning.training.stacked import Stacked
+from sefl_lightning.training.tracing import training_norms
 
 Penalty = Callable[[Weights, Weights], Tensor]
 
@@ -32,6 +33,8 @@ class Recipe:
 class Replicas(ABC):
     parameters: Weights
     """Those that train, of the jobs that still have a step."""
+    descent: Descent | None = None
+    """If set, the next backward pass may step some weights itself, and give them no gradient."""
 
     def keep(self, count: int) -> None:  # noqa: B027
         """Only so many of the first jobs have another step."""
@@ -57,9 +60,7 @@ class Single(Replicas):
         self._model, self._job, self._recipe = copy_of(model).train(), job, recipe
         load_weights(self._model, job.start)
         self.parameters = trainable(self._model)
-        self._norms = [
-            own for own in self._model.modules() if isinstance(own, _BatchNorm) and own.training
-        ]
+        self._norms = training_norms(self._model)
 
     def losses(self, batch: CohortBatch, inputs: Any, targets: Any) -> Tensor:
         for norm in self._norms:  # It cannot take statistics from one sample.
@@ -83,11 +84,13 @@ class Single(Replicas):
 
 
 class Cohort(Replicas):
-    def __init__(self, model: nn.Module, jobs: Sequence[Job], recipe: Recipe) -> None:
-        self._forward, self._recipe, self._jobs = Stacked(model), recipe, len(jobs)
-        self._weights = _stack([job.start for job in jobs])
+    def __init__(self, stacked: Stacked, jobs: Sequence[Job], recipe: Recipe) -> None:
+        self._forward, self._recipe, self._jobs = stacked, recipe, jobs
+        self._weights = _stack([stacked.weights | job.start for job in jobs])
         self._contexts = _stack([job.context for job in jobs])
-        self._names, self._count = list(trainable(model)), 0
+        drawing = jobs if stacked.is_random else ()
+        self._generators = [torch.Generator().manual_seed(seed_of(job)) for job in drawing]
+        self._names, self._count = stacked.trainable, 0
         self.keep(len(jobs))
 
     def keep(self, count: int) -> None:
@@ -97,13 +100,14 @@ class Cohort(Replicas):
             self.parameters = {name: self._live[name].requires_grad_() for name in self._names}
 
     def losses(self, batch: CohortBatch, inputs: Tensor, targets: Tensor) -> Tensor:
-        if batch.slots.size != len(inputs):
-            slots = torch.from_numpy(batch.slots.flatten()).to(inputs.device)
-            inputs, targets = inputs.index_select(0, slots), targets.index_select(0, slots)
+        generators = self._generators[: self._count]
         with self._recipe.precision():
-            outputs = self._forward(self._live, inputs.unflatten(0, batch.slots.shape))
-        losses = self._recipe.loss(outputs.flatten(0, 1).float(), targets)
+            outputs = self._forward(self._live, inputs, batch, generators, self.descent)
+        losses = self._recipe.loss(outputs.float(), targets)
         assert losses is not None
+        if batch.slots.size != len(inputs):
+            slots = torch.from_numpy(batch.slots.flatten()).to(losses.device)
+            losses = losses.index_select(0, slots)
         shares = torch.from_numpy(batch.shares).to(losses.device)
         return (losses.view(shares.shape) * shares).sum(dim=1)
 
@@ -117,9 +121,14 @@ class Cohort(Replicas):
     def weights(self) -> list[Weights]:
         # Copies, so that one late message does not keep its whole cohort in memory.
         return [
-            {name: own[job].clone() for name, own in self._weights.items()}
-            for job in range(self._jobs)
+            {name: self._weights[name][number].clone() for name in job.start}
+            for number, job in enumerate(self._jobs)
         ]
+
+
+def seed_of(job: Job) -> int:
+    """For dropout and the like. Each call gives another."""
+    return int(job.rng.spawn(1)[0].integers(2**62))
 
 
 def each_samples(loss: Tensor | None, count: int) -> Tensor | None:

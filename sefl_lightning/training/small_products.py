@@ -6,7 +6,7 @@ product. NumPy's OpenBLAS has AVX-512 kernels that pack nothing, for products up
 
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,13 @@ from torch import Tensor
 # Where OpenBLAS has those kernels, and the largest products that it gives them.
 ARCHITECTURES = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 MOST_MULTIPLICATIONS, MOST_DOT_PRODUCTS = 10**6, 1200
+
+
+class Descent(NamedTuple):
+    """A step of plain SGD."""
+
+    rate: float
+    weight_decay: float
 
 
 @cache
@@ -45,10 +52,16 @@ def _aligned(*shape: int) -> np.ndarray:
 
 
 class SmallProducts(torch.autograd.Function):
-    """For float32: (copies, batch, inputs) by (copies, outputs, inputs), plus (copies, outputs)."""
+    """For float32: (copies, batch, inputs) by (copies, outputs, inputs), plus (copies, outputs).
+
+    With `descent`, the backward pass steps the weight, which then gets no gradient.
+    """
 
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, vectors: Tensor, weight: Tensor, bias: Tensor, descent: Descent | None
+    ) -> Tensor:
+        ctx.descent = descent
         x, w = ctx.arrays = np.ascontiguousarray(vectors.detach().numpy()), weight.detach().numpy()
         (_, batch, inputs), outputs = x.shape, w.shape[1]
         y = _aligned(*x.shape[:2], outputs)
@@ -62,12 +75,19 @@ class SmallProducts(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, w), slopes = ctx.arrays, gradients[0].contiguous().numpy()
         (_, batch, inputs), outputs = x.shape, w.shape[1]
-        of_x, of_w = _aligned(*x.shape) if ctx.needs_input_grad[0] else None, _aligned(*w.shape)
+        of_x = _aligned(*x.shape) if ctx.needs_input_grad[0] else None
+        of_w = _aligned(*w.shape) if ctx.needs_input_grad[1] and not ctx.descent else None
         with np.errstate(all="ignore"):
-            for part in _slices(outputs, MOST_MULTIPLICATIONS // (batch * inputs)):
-                np.matmul(slopes[..., part].mT, x, out=of_w[:, part])
+            if of_w is not None:
+                for part in _slices(outputs, MOST_MULTIPLICATIONS // (batch * inputs)):
+                    np.matmul(slopes[..., part].mT, x, out=of_w[:, part])
             if of_x is not None:
                 for part in _slices(inputs, MOST_MULTIPLICATIONS // (batch * outputs)):
                     np.matmul(slopes, w[..., part], out=of_x[..., part])
-        of_vectors = None if of_x is None else torch.from_numpy(of_x)
-        return of_vectors, torch.from_numpy(of_w), gradients[0].sum(dim=1)
+        if ctx.descent:
+            from sefl_lightning.training.kernels.descent import descend
+
+            sizes = len(x), batch, inputs, outputs
+            descend(*map(torch.from_numpy, (w, x, slopes)), sizes, *map(float, ctx.descent))
+        found = (None if own is None else torch.from_numpy(own) for own in (of_x, of_w))
+        return *found, gradients[0].sum(dim=1), None

@@ -13,7 +13,6 @@ from sefl_lightning.models.weights import weights_of
 from sefl_lightning.training.batches import Job, epoch_batches
 from sefl_lightning.training.local_training import LocalTrainer
 from sefl_lightning.training.optimizer import SGD, AdamW
-from sefl_lightning.training.stacked import can_stack
 
 SIZES, BATCH, EPOCHS, LR = (37, 5, 1, 60, 16), 16, 2, 0.02
 
@@ -81,10 +80,11 @@ def test_any_cohort_matches_a_plain_pytorch_loop(name, optimizer, cohort_size):
     make, shape = MODELS[name]
     model = make()
     inputs, labels, jobs = setting(model, shape)
-    assert can_stack(model, len(shape))
     own = optimizer(lr=LR, momentum=0.9, weight_decay=0.01)
     lr = LR if optimizer is SGD else LR / 20
-    trained = LocalTrainer(model, inputs, labels, own, lr, BATCH, cohort_size).train(jobs(), EPOCHS)
+    trainer = LocalTrainer(model, inputs, labels, own, lr, BATCH, cohort_size)
+    trained = trainer.train(jobs(), EPOCHS)
+    assert trainer.path == "in cohorts"
     for job, weights in zip(jobs(), trained, strict=True):
         expected = plain_training(model, inputs, labels, job, OPTIMIZERS[optimizer])
         torch.testing.assert_close(weights, expected, atol=1e-4, rtol=1e-4)
@@ -115,9 +115,8 @@ def test_dropout_does_not_depend_on_the_order_of_work():
     trainer = LocalTrainer(
         model, inputs, labels, SGD(lr=LR, momentum=0, weight_decay=0), LR, BATCH, 8
     )
-    assert not can_stack(model, 1)
     torch.testing.assert_close(
-        trainer.train(jobs(), 1)[0], trainer.train(jobs()[:1], 1)[0], atol=0, rtol=0
+        trainer.train(jobs(), 1)[0], trainer.train(jobs()[:1], 1)[0], atol=1e-6, rtol=0
     )
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.func import functional_call
 
-from sefl_lightning.training import small_products, stacked
+from sefl_lightning.training import layers as stacked_layers
+from sefl_lightning.training import small_products
 from sefl_lightning.training.pooled.forward import forward_kernel
 from sefl_lightning.training.stacked import Stacked
 
@@ -31,7 +32,7 @@ def compare(model, shape, copies=3, batch=4):
     inputs[:, 0] = 1  # Ties in every window.
     leaves = [inputs.requires_grad_(), *weights.values()]
     fused = sum(forward_kernel.cache_info()[:2])
-    found = Stacked(model)(weights, inputs)
+    found = Stacked(model, [inputs[0].detach()]).programs[batch](weights, inputs)
     expected = torch.stack(
         [
             functional_call(model, {name: own[i] for name, own in weights.items()}, inputs[i])
@@ -102,7 +103,7 @@ def test_other_layers_take_pytorchs_kernels(layers):
 def test_numpys_products_match_pytorch(sizes, batch, bias, in_parts):
     model = nn.Sequential(nn.Linear(*sizes, bias))
     with (
-        patch.object(stacked, "FEWEST_MULTIPLICATIONS", 0),
+        patch.object(stacked_layers, "FEWEST_MULTIPLICATIONS", 0),
         patch.object(small_products, "has_small_kernels", return_value=in_parts) as asked,
     ):
         compare(model, sizes[:1], batch=batch)

@@ -1,0 +1,130 @@
+"""Any PyTorch call, for each of many copies: under vmap where that can, or else in turn."""
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+from torch.func import vmap
+
+from sefl_lightning.training.tracing import Call, Untraceable, Value, name_of, parts_of, swapped
+
+# vmap has no rule for these, though their shapes never depend on their values.
+RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu, torch.lstm_cell, torch.gru_cell}
+RECURRENT |= {torch.rnn_tanh_cell, torch.rnn_relu_cell}
+# Copies may lie otherwise in memory than the one that was traced.
+ANY_LAYOUT: dict[Any, Any] = {Tensor.view_as: Tensor.reshape_as}
+_global_generator = threading.Lock()
+_tried: dict[str, bool] = {}
+
+
+def operands_of(call: Call) -> list[Value]:
+    return parts_of((call.arguments, call.keywords), Value)
+
+
+def _on_one(call: Call) -> Callable[..., list[Tensor]]:
+    function = ANY_LAYOUT.get(call.function, call.function)
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        rest = iter(tensors)
+        arguments, keywords = swapped((call.arguments, call.keywords), Value, lambda _: next(rest))
+        return parts_of(function(*arguments, **keywords), Tensor)
+
+    return run
+
+
+def in_turn(*operands: Tensor, call: Call) -> list[Tensor]:
+    run = _on_one(call)
+    return _stacked([run(*own) for own in zip(*map(copies_of, operands), strict=True)])
+
+
+def mapped(*operands: Tensor, call: Call) -> list[Tensor]:
+    # Under autocast, vmap's rules may be cast otherwise than the call itself.
+    if len(operands[0]) == 1 or torch.is_autocast_enabled(operands[0].device.type):
+        return in_turn(*operands, call=call)
+    return vmap(_on_one(call))(*operands)
+
+
+def drawn(generators: Sequence[Generator], *operands: Tensor, call: Call) -> list[Tensor]:
+    """Each copy's generator takes the place of PyTorch's own, which all threads share."""
+    run, results, values = _on_one(call), [], operands_of(call)
+    for generator, *own in zip(generators, *map(copies_of, operands), strict=True):
+        laid_out = list(map(_as_traced, own, values))
+        with _global_generator:
+            before = torch.get_rng_state()
+            torch.set_rng_state(generator.get_state())
+            try:
+                results.append(run(*laid_out))
+                generator.set_state(torch.get_rng_state())
+            finally:
+                torch.set_rng_state(before)
+    return _stacked(results)
+
+
+def memory_order(value: Value) -> list[int]:
+    """Numbers are drawn in this order of the dimensions."""
+    return sorted(range(len(value.shape)), key=lambda dimension: -value.strides[dimension])
+
+
+def _as_traced(tensor: Tensor, value: Value) -> Tensor:
+    order = memory_order(value)
+    return (
+        tensor.permute(order).contiguous().permute(sorted(range(len(order)), key=order.__getitem__))
+    )
+
+
+def copies_of(stacked: Tensor) -> Sequence[Tensor]:
+    return [stacked.squeeze(0)] if len(stacked) == 1 else stacked.unbind()
+
+
+def _stacked(results: list[list[Tensor]]) -> list[Tensor]:
+    return [stack(own) for own in zip(*results, strict=True)]
+
+
+def stack(copies: Sequence[Tensor]) -> Tensor:
+    if len(copies) == 1:
+        return copies[0][None]
+    # Unlike torch.stack, this keeps channels last.
+    return (
+        torch.cat(list(copies)).unflatten(0, (len(copies), -1))
+        if copies[0].dim() == 4
+        else torch.stack(list(copies))
+    )
+
+
+def way_to_run(call: Call, device: torch.device) -> Callable[..., list[Tensor]]:
+    """vmap refuses a call whose shapes or course depend on values, and so then do we."""
+    values = operands_of(call)
+    if (call.function in RECURRENT and not _is_packed(call)) or not values:
+        return drawn if call.is_random else in_turn
+    forms = swapped(
+        (call.arguments, call.keywords),
+        Value | Tensor,
+        lambda own: (type(own), own.shape, own.dtype),
+    )
+    key = repr((call.function, forms, device, torch.is_autocast_enabled(device.type)))
+    if key not in _tried:
+        _tried[key] = _maps_at_once(call, device)
+    return drawn if call.is_random else mapped if _tried[key] else in_turn
+
+
+def _is_packed(call: Call) -> bool:
+    second = call.arguments[1]
+    return isinstance(second, Tensor | Value) and not second.dtype.is_floating_point
+
+
+def _maps_at_once(call: Call, device: torch.device) -> bool:
+    examples = [
+        torch.zeros(2, *own.shape, dtype=own.dtype, device=device) for own in operands_of(call)
+    ]
+    with suppress(RuntimeError), warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        found = vmap(_on_one(call), randomness="different")(*examples)
+        if [own.shape[1:] for own in found] == [own.shape for own in call.outputs]:
+            # It warns where it has no rule, and loops by itself.
+            same_types = [own.dtype for own in found] == [own.dtype for own in call.outputs]
+            return same_types and not said
+    raise Untraceable(f"vmap cannot run the model's {name_of(call.function)}")
