@@ -21,7 +21,7 @@ from sefl_lightning.models.model_file import Classifier, as_classifier
 from sefl_lightning.models.profile import Profile
 from sefl_lightning.models.weights import Weights, load_weights, weights_of
 from sefl_lightning.training.batches import Job
-from sefl_lightning.training.devices import cohorts_at_once, is_small, models_together
+from sefl_lightning.training.devices import cohorts_at_once, models_together
 from sefl_lightning.training.inputs import Inputs
 from sefl_lightning.training.local_training import LocalTrainer
 
@@ -181,7 +181,7 @@ class FederatedMethod(LightningModule, ABC):
             "batch_size": task.batch_size,
             "cohort_size": min(task.cohort_size, models_together(each, task.device)),
             "threads": cohorts_at_once(each, task.device),
-            "is_small": is_small(each),
+            "model_bytes": each,
             "may_stack": task.cohort_size > 1,
             "precision": self.trainer.precision_plugin.forward_context,
         }

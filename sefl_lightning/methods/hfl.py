@@ -105,7 +105,7 @@ class HFL(Averaging):
         self.send_models(
             ready,
             self.train_on_vehicles(
-                ready, cohort_size=len(visits), may_stack=True, after_backward=cross
+                ready, cohort_size=len(visits), may_stack=True, model_bytes=0, after_backward=cross
             ),
         )
 

@@ -17,6 +17,7 @@ RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu, torch.lstm_c
 RECURRENT |= {torch.rnn_tanh_cell, torch.rnn_relu_cell}
 # Copies may lie otherwise in memory than the one that was traced.
 ANY_LAYOUT: dict[Any, Any] = {Tensor.view_as: Tensor.reshape_as}
+VIEWING = {"view", "view_as_complex", "local_response_norm", "multi_head_attention_forward"}
 _global_generator = threading.Lock()
 _tried: dict[str, bool] = {}
 
@@ -37,15 +38,24 @@ def _on_one(call: Call) -> Callable[..., list[Tensor]]:
 
 
 def in_turn(*operands: Tensor, call: Call) -> list[Tensor]:
-    run = _on_one(call)
-    return _stacked([run(*own) for own in zip(*map(copies_of, operands), strict=True)])
+    run, values, results = _on_one(call), operands_of(call), []
+    for own in zip(*map(copies_of, operands), strict=True):
+        results.append(run(*map(_as_traced, own, values)) if _may_view(call) else run(*own))
+    return _stacked(results)
 
 
 def mapped(*operands: Tensor, call: Call) -> list[Tensor]:
     # Under autocast, vmap's rules may be cast otherwise than the call itself.
     if len(operands[0]) == 1 or torch.is_autocast_enabled(operands[0].device.type):
         return in_turn(*operands, call=call)
+    if _may_view(call):
+        operands = tuple(own.contiguous() for own in operands)
     return vmap(_on_one(call))(*operands)
+
+
+def _may_view(call: Call) -> bool:
+    """Whether it may need the layout in memory with which it was tried."""
+    return name_of(call.function) in VIEWING
 
 
 def drawn(generators: Sequence[Generator], *operands: Tensor, call: Call) -> list[Tensor]:

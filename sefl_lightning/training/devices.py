@@ -1,6 +1,7 @@
 """What this machine is fast at."""
 
 import ctypes
+import math
 import platform
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -36,10 +37,15 @@ def is_small(bytes_each: int) -> bool:
     return bytes_each <= CACHE_BYTES_A_THREAD
 
 
-def models_together(bytes_each: int, device: torch.device) -> int:
+def gains_from_cohorts(bytes_each: int, device: torch.device) -> bool:
+    """A large model gains only if a processor's threads can each take one."""
+    return is_small(bytes_each) or (device.type == "cpu" and 2 * bytes_each <= MOST_BYTES_AT_ONCE)
+
+
+def models_together(bytes_each: int, device: torch.device) -> float:
     """How many models are best trained in one computation."""
     if device.type != "cpu":
-        return max(1, MOST_BYTES_AT_ONCE // bytes_each)
+        return math.inf
     return max(FEWEST_TOGETHER, CACHE_BYTES_A_THREAD // bytes_each) if is_small(bytes_each) else 1
 
 

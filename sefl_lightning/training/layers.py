@@ -15,7 +15,7 @@ Pair = tuple[int, int]
 # Beyond these, the pooled kernel's filters or strips outgrow the cache.
 MOST_FILTERS, LONGEST_FILTER, MOST_VALUES = 64, 1024, 2**14
 # Beyond these, PyTorch's own kernels are as fast as ours.
-MOST_CHANNELS, MOST_FIRST_CHANNELS, MOST_HIDDEN = 128, 4, 192
+MOST_CHANNELS, MOST_FIRST_CHANNELS, MOST_HIDDEN = 64, 4, 192
 # Below this, the way through NumPy or Numba costs more than it saves.
 FEWEST_MULTIPLICATIONS, FEWEST_VALUES = 2**19, 2**13
 

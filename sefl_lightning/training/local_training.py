@@ -23,7 +23,7 @@ from sefl_lightning.training.batches import (
     step_count,
 )
 from sefl_lightning.training.clipping import Clipping
-from sefl_lightning.training.devices import workers
+from sefl_lightning.training.devices import gains_from_cohorts, is_small, workers
 from sefl_lightning.training.inputs import Inputs
 from sefl_lightning.training.optimizer import SGD, Optimizer
 from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single, seed_of
@@ -64,8 +64,8 @@ class LocalTrainer:
     cohort_size: int
     threads: int = 1
     """How many cohorts train at once."""
-    is_small: bool = True
-    """Whether the model's operations are too short to split between threads."""
+    model_bytes: int = 0
+    """What training one copy takes."""
     may_stack: bool = True
     objective: Objective = field(default_factory=Classification)
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -121,6 +121,7 @@ class LocalTrainer:
         is_read = self.inputs.draw_views(np.random.default_rng(0), 1) is not None
         obstacles = {
             "cohort_size is 1": not self.may_stack,
+            "the model is large": not gains_from_cohorts(self.model_bytes, self._device),
             "the objective has its own forward": not self.objective.runs_model_plainly,
             "the loss is not marked per_sample": not (
                 self.loss or self.objective.keeps_samples_apart
@@ -143,7 +144,7 @@ class LocalTrainer:
             raise Untraceable(self._obstacle)
         sizes = {size for job in jobs for size in batch_sizes(len(job.rows), self.batch_size)}
         steps = sum(step_count(len(job.rows), epochs, self.batch_size, self.steps) for job in jobs)
-        if not self.is_small and (len(jobs) == 1 or steps < STEPS_A_TRACE * len(sizes)):
+        if not is_small(self.model_bytes) and steps < STEPS_A_TRACE * len(sizes):
             raise Untraceable("the model is large, and the round has little work")
         with torch.no_grad():
             examples = [self.inputs(np.resize(jobs[0].rows, size)) for size in sorted(sizes)]
@@ -152,6 +153,8 @@ class LocalTrainer:
         stacked = Stacked(self.model, examples, self.precision)
         if stacked.is_random and not self._is_pure:
             raise Untraceable("the model draws random numbers, and the loss is not marked pure")
+        if len(jobs) == 1 and not stacked.keeps_samples_apart:
+            raise Untraceable("the round has only one")
         return stacked
 
     @cached_property
@@ -192,7 +195,9 @@ class LocalTrainer:
                 replicas = Cohort(stacked, cohort, self._recipe)
                 return self._train(replicas, cohort, group.tolist(), epochs)
 
-        threads_each = 1 if self.is_small else max(1, torch.get_num_threads() // threads)
+        threads_each = (
+            1 if is_small(self.model_bytes) else max(1, torch.get_num_threads() // threads)
+        )
         each = workers(self.threads, threads_each).map if threads > 1 else map
         with one_blas_thread():
             return [one for trained in each(train_group, groups) for one in trained]

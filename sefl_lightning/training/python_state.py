@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 LIBRARIES = {"torch", "torchvision", "lightning", "numpy", "logging", "typing", "builtins", "abc"}
 PLAIN = {type(None), bool, int, float, str, bytes}
+# A larger one is data, which would take long to compare.
+LARGEST_ARRAY = 2**20
 
 
 def python_state(model: nn.Module) -> list[Any]:
@@ -41,7 +43,7 @@ def _parts(own: Any) -> list[Any]:
     if isinstance(own, nn.Module):
         return [type(own), *filter(_is_not_empty, vars(own).values())]
     if isinstance(own, np.ndarray | np.generic):
-        return [own.tobytes()]
+        return [own.tobytes() if own.nbytes <= LARGEST_ARRAY else id(own)]
     if isinstance(own, np.random.Generator):
         return [own.bit_generator.state]
     if isinstance(own, np.random.RandomState):

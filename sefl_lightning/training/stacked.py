@@ -47,7 +47,8 @@ class Stacked:
         if any(own.used_weights != first.used_weights for own in others):
             raise Untraceable("the model's layers depend on the size of the batch")
         self.is_random = any(own.is_random for own in programs)
-        self._pads = all(own.keeps_samples_apart for own in programs) and all(
+        self.keeps_samples_apart = all(own.keeps_samples_apart for own in programs)
+        self._pads = self.keeps_samples_apart and all(
             own.operations == first.operations for own in others
         )
 
