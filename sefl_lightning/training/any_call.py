@@ -15,6 +15,8 @@ from sefl_lightning.training.tracing import Call, Untraceable, Value, name_of, p
 # vmap has no rule for these, though their shapes never depend on their values.
 RECURRENT = {torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu, torch.lstm_cell, torch.gru_cell}
 RECURRENT |= {torch.rnn_tanh_cell, torch.rnn_relu_cell}
+# Its rule for these heeds `padding_idx` in the first copy alone.
+EMBEDDINGS = {"embedding", "embedding_bag"}
 # Copies may lie otherwise in memory than the one that was traced.
 ANY_LAYOUT: dict[Any, Any] = {Tensor.view_as: Tensor.reshape_as}
 VIEWING = {"view", "view_as_complex", "local_response_norm", "multi_head_attention_forward"}
@@ -108,7 +110,8 @@ def stack(copies: Sequence[Tensor]) -> Tensor:
 def way_to_run(call: Call, device: torch.device) -> Callable[..., list[Tensor]]:
     """vmap refuses a call whose shapes or course depend on values, and so then do we."""
     values = operands_of(call)
-    if (call.function in RECURRENT and not _is_packed(call)) or not values:
+    is_recurrent = call.function in RECURRENT and not _is_packed(call)
+    if is_recurrent or name_of(call.function) in EMBEDDINGS or not values:
         return drawn if call.is_random else in_turn
     forms = swapped(
         (call.arguments, call.keywords),
@@ -127,14 +130,34 @@ def _is_packed(call: Call) -> bool:
 
 
 def _maps_at_once(call: Call, device: torch.device) -> bool:
-    examples = [
-        torch.zeros(2, *own.shape, dtype=own.dtype, device=device) for own in operands_of(call)
-    ]
+    """Whether vmap has a rule for it that gives two made-up copies what each would get alone."""
+    generator = torch.Generator().manual_seed(0)
+    examples = [_made_up(own, generator, device) for own in operands_of(call)]
     with suppress(RuntimeError), warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
+        warnings.simplefilter("always")  # It warns where it has no rule, and loops by itself.
         found = vmap(_on_one(call), randomness="different")(*examples)
         if [own.shape[1:] for own in found] == [own.shape for own in call.outputs]:
-            # It warns where it has no rule, and loops by itself.
-            same_types = [own.dtype for own in found] == [own.dtype for own in call.outputs]
-            return same_types and not said
+            return not (said or call.is_random) and _agree(found, call, examples)
     raise Untraceable(f"vmap cannot run the model's {name_of(call.function)}")
+
+
+def _made_up(like: Value, generator: Generator, device: torch.device) -> Tensor:
+    """Whole numbers come out as 0, which is a valid index."""
+    values = torch.rand(2, *like.shape, generator=generator).to(device, like.dtype)
+    return values.requires_grad_(like.dtype.is_floating_point)
+
+
+def _agree(found: list[Tensor], call: Call, examples: list[Tensor]) -> bool:
+    leaves = [own for own in examples if own.requires_grad]
+
+    def with_gradients(outputs: list[Tensor]) -> list[Tensor]:
+        if not (losses := [own.sin().sum() for own in outputs if own.requires_grad]):
+            return outputs
+        return [*outputs, *torch.autograd.grad(losses, leaves, materialize_grads=True)]
+
+    expected = with_gradients(in_turn(*examples, call=call))
+    return all(
+        own.dtype == right.dtype
+        and (own.double() - right.double()).norm() <= 1e-3 * right.double().norm()
+        for own, right in zip(with_gradients(found), expected, strict=True)
+    )

@@ -24,7 +24,7 @@ from sefl_lightning.training.batches import (
 )
 from sefl_lightning.training.clipping import Clipping
 from sefl_lightning.training.devices import gains_from_cohorts, is_small, workers
-from sefl_lightning.training.inputs import Inputs
+from sefl_lightning.training.inputs import Inputs, targets_of
 from sefl_lightning.training.optimizer import SGD, Optimizer
 from sefl_lightning.training.replicas import Cohort, Penalty, Recipe, Replicas, Single, seed_of
 from sefl_lightning.training.small_products import Descent, one_blas_thread
@@ -57,7 +57,7 @@ class LocalTrainer:
     """Only its layers are used: weights come from the jobs."""
     inputs: Inputs
     labels: np.ndarray | None
-    """Every row's target. With None, `inputs` has them."""
+    """Every row's target, unless `inputs` brings them."""
     optimizer: Optimizer
     lr: float
     batch_size: int
@@ -127,7 +127,7 @@ class LocalTrainer:
                 self.loss or self.objective.keeps_samples_apart
             ),
             "the optimizer is not the built-in sgd or adamw": not self.optimizer.is_elementwise,
-            "the data is not held as one array": self.labels is None
+            "the data is not held as one array": self.inputs.brings_targets
             or (is_read and not self.inputs.shape),
         }
         return next((reason for reason, applies in obstacles.items() if applies), None)
@@ -143,7 +143,7 @@ class LocalTrainer:
         if not self.stacks:
             raise Untraceable(self._obstacle)
         sizes = {size for job in jobs for size in batch_sizes(len(job.rows), self.batch_size)}
-        steps = sum(step_count(len(job.rows), epochs, self.batch_size, self.steps) for job in jobs)
+        steps = sum(self.steps or epochs * len(job.rows) / self.batch_size for job in jobs)
         if not is_small(self.model_bytes) and steps < STEPS_A_TRACE * len(sizes):
             raise Untraceable("the model is large, and the round has little work")
         with torch.no_grad():
@@ -232,16 +232,12 @@ class LocalTrainer:
             replicas.keep(len(batch.sizes))
             inputs, pace = self.inputs(batch.rows, batch.views), self.pace((done + 0.5) / steps[0])
             replicas.descent = self._descent(pace)
-            closure = partial(backward, batch, inputs, self._targets(batch))
+            targets = targets_of(self.inputs, self.labels, batch.rows, batch.views, self._device)
+            closure = partial(backward, batch, inputs, targets)
             step(list(replicas.parameters.values()), pace, closure)
         means = (loss_sums.cpu().numpy() / passes).tolist()
         columns = (replicas.weights(), means, steps, passes.tolist(), flops.tolist())
         return [Trained(*own) for own in zip(*columns, strict=True)]
-
-    def _targets(self, batch: CohortBatch) -> Any:
-        if self.labels is None:
-            return self.inputs.targets(batch.rows, batch.views)
-        return torch.from_numpy(self.labels[batch.rows]).to(self._device)
 
 
 @contextmanager
