@@ -37,9 +37,14 @@ def _suits_kernels(inputs: Tensor) -> bool:
     return alone and has_wide_registers() and _in_fp32_on_cpu(inputs)
 
 
+def _dense(x: Tensor) -> Tensor:
+    """`contiguous` lets a batch of one keep any stride, and batch norm's gradient is then wrong."""
+    return x.contiguous().view(-1).view(x.shape)
+
+
 def _as_groups(operation: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
     """Runs it on (batch, copies × channels, height, width), channels last."""
-    grouped = maps.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
+    grouped = _dense(maps.permute(1, 3, 4, 0, 2).flatten(3)).permute(0, 3, 1, 2)
     return operation(grouped).unflatten(1, (len(maps), -1)).transpose(0, 1)
 
 
@@ -207,7 +212,8 @@ def batch_norm(
     if x.dim() == 5:
         out = _as_groups(normalise, x)
     else:
-        out = normalise(x.transpose(0, 1).flatten(1, 2)).unflatten(1, (len(x), -1)).transpose(0, 1)
+        out = normalise(_dense(x.transpose(0, 1).flatten(1, 2)))
+        out = out.unflatten(1, (len(x), -1)).transpose(0, 1)
     out = out if shortcut is None else out + shortcut
     out = halve(out) if pools else out
     return out.relu() if rectifies else out

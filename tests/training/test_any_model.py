@@ -105,7 +105,8 @@ def norm(**options):
 
 def on_tokens(layer, run=lambda layer, x: layer(x)):
     def around(own, x):
-        return run(own.layer, x.flatten(2).mT).mT.reshape(x.shape)
+        # Otherwise a batch of one can get strides on which PyTorch's own batch norm goes wrong.
+        return run(own.layer, x.flatten(2).mT).mT.contiguous().view(x.shape)
 
     return Block(around, layer=layer)
 
