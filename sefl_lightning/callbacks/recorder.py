@@ -66,7 +66,7 @@ class Recorder(Stateful, Checkpoint):
         round = self._orchestrator.round
         require(round, "A callback stopped the run before its first round. Let it run one.")
         if round == len(self.history):  # The run was stopped before this round began.
-            row = self.history[-1] = self.history[-1] | self._scores()
+            row = self.history[-1] = self.history[-1] | self._scores() | self._totals()
             self._write_all()
         else:
             self.history.append(row := self._row(trainer))
@@ -126,7 +126,8 @@ class Recorder(Stateful, Checkpoint):
             **network.ledger.uplink_fates,
             "simulated_seconds": network.seconds,
             "compute_seconds": network.compute_seconds,
-            "communication_seconds": network.seconds - network.compute_seconds,
+            "communication_seconds": network.communication_seconds,
+            "waiting_seconds": network.waiting_seconds,
             "energy_joules": vehicle_joules + network.hardware.infrastructure_joules,
             "vehicle_joules": vehicle_joules,
             "local_steps": orchestrator.local_steps,
@@ -136,6 +137,7 @@ class Recorder(Stateful, Checkpoint):
             "samples_lost_at_stations": float(backhaul.lost_samples),
             "in_range": int(scene.in_range.sum()),
             "selected": len(orchestrator.working),
+            "participation": orchestrator.participation,
             "stations_down": " ".join(map(str, np.flatnonzero(~scene.alive))),
             "aggregator": None if backhaul.aggregator is None else node_name(backhaul.aggregator),
             "wall_seconds": round(self.wall_seconds, 3),

@@ -5,8 +5,8 @@ and layout do not count.
 """
 
 import ast
-import inspect
 import json
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -16,10 +16,11 @@ from functools import cache
 from importlib.util import find_spec, resolve_name
 from itertools import filterfalse
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sefl_lightning.core.fingerprint import fingerprint
+from sefl_lightning.core.live_source import module_name, read_live
 
 PACKAGE = "sefl_lightning"
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -35,6 +36,8 @@ class Source:
 
 _sources: dict[str, Source] = {}
 """As each module was when first seen, which is the version that this process runs."""
+_not_modules: set[str] = set()
+"""Classes and functions that our modules import from one another."""
 
 
 def source_digest(*things: Any) -> str:
@@ -44,10 +47,10 @@ def source_digest(*things: Any) -> str:
 def digests_behind(*things: Any) -> dict[str, str]:
     """By module, for these classes, functions, modules or names of modules."""
     digests: dict[str, str] = {}
-    waiting = [_module_name(thing) for thing in things]
+    waiting = [module_name(thing) for thing in things]
     for thing in things:
-        if _module_name(thing) == "__main__" and not isinstance(thing, str):
-            waiting += _read_live(thing, digests)
+        if module_name(thing) == "__main__" and not isinstance(thing, str):
+            waiting += read_live(thing, digests)
     seen = {"__main__", ""}
     while waiting:
         if (name := waiting.pop()) in seen:
@@ -61,20 +64,25 @@ def digests_behind(*things: Any) -> dict[str, str]:
 
 
 def is_ours(thing: Any) -> bool:
-    return _module_name(thing).partition(".")[0] == PACKAGE
+    return module_name(thing).partition(".")[0] == PACKAGE
 
 
 def is_users(thing: Any) -> bool:
     """Defined neither here nor in an installed library."""
-    name = _module_name(thing)
+    name = module_name(thing)
     return name == "__main__" or (not is_ours(name) and _source(name) is not None)
 
 
-def forget_edited_modules() -> None:
+def known_modules() -> int:
+    return len(_sources)
+
+
+def forget_edited_modules() -> bool:
     """If a user's file has changed since it was imported, all of theirs are imported afresh."""
     theirs = {name: source for name, source in _sources.items() if not is_ours(name)}
-    if any(_stamp(source.path) != source.stamp for source in theirs.values()):
+    if edited := any(_stamp(source.path) != source.stamp for source in theirs.values()):
         _forget(list(theirs))
+    return edited
 
 
 def forget_modules_in(folder: Path) -> None:
@@ -89,24 +97,30 @@ def _forget(names: list[str]) -> None:
             Path(compiled).unlink(missing_ok=True)
 
 
-def _module_name(thing: Any) -> str:
-    if isinstance(thing, str):
-        return thing
-    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "")
-    return name if isinstance(name, str) else ""
-
-
 def _source(name: str) -> Source | None:
-    if name not in _sources and (path := _file(name)):
+    if (
+        name not in _sources
+        and name not in _not_modules
+        and not _is_library(name.partition(".")[0])
+        and (path := _file(name))
+    ):
         stamp = _stamp_when_imported(name) or _stamp(path)
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
         try:
-            tree = ast.parse(path.read_bytes())
+            digest, imports = _read(path.read_bytes(), package)
         except SyntaxError:  # It fails by itself, if it is ever imported.
             return None
-        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        imports = frozenset(_imports(tree, package))
-        _sources[name] = Source(path, stamp, fingerprint(_meaning(tree)), imports)
+        _sources[name] = Source(path, stamp, digest, imports)
+    elif name not in _sources and is_ours(name):
+        _not_modules.add(name)
     return _sources.get(name)
+
+
+def _is_library(top: str) -> bool:
+    """Quickly, for one that is imported already."""
+    file = getattr(sys.modules.get(top), "__file__", None) or ""
+    installed = any(f"{os.sep}{folder}{os.sep}" in file for folder in LIBRARY_FOLDERS)
+    return installed and top != PACKAGE and top not in _installed_by_hand()
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -162,16 +176,44 @@ def _installed_by_hand() -> set[str]:
     return names
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):  # A relative import, tried from outside a package.
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{base}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Call) and _names_an_import(node.func):
-            yield from (str(own.value) for own in node.args[:1] if isinstance(own, ast.Constant))
+def _read(content: bytes, package: str) -> tuple[str, frozenset[str]]:
+    """Its digest and what it imports, in one walk.
+
+    The digest is the same in every release of Python, which adds only fields that start out empty.
+    """
+    words: list[str] = []
+    imports: set[str] = set()
+    waiting: list[Any] = [ast.parse(content)]
+    while waiting:
+        kind = type(node := waiting.pop())
+        if kind is list:
+            kept = [own for own in node if type(own) is not ast.Expr or not _is_docstring(own)]
+            words.append(f"[{len(kept)}")
+            waiting += kept
+        elif isinstance(node, ast.AST):
+            fields = {
+                key: own
+                for key in node._fields
+                if (own := getattr(node, key, None)) not in (None, [])
+            }
+            words += (kind.__name__, *fields)
+            waiting += fields.values()
+            if kind in (ast.Import, ast.ImportFrom, ast.Call):
+                imports.update(_imported_by(node, package))
+        else:
+            words.append(repr(node))
+    return fingerprint("\0".join(words)), frozenset(imports)
+
+
+def _imported_by(node: ast.AST, package: str) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        with suppress(ImportError):  # A relative import, tried from outside a package.
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+    elif isinstance(node, ast.Call) and _names_an_import(node.func):
+        yield from (str(own.value) for own in node.args[:1] if isinstance(own, ast.Constant))
 
 
 def _names_an_import(function: ast.expr) -> bool:
@@ -182,60 +224,15 @@ def _imported_at_run_time(name: str) -> list[str]:
     """What a user's module holds, by whatever means it got it."""
     if is_ours(name) or name not in sys.modules:
         return []
-    held = vars(sys.modules[name]).values()
-    return [_module_name(own) for own in held if isinstance(own, ModuleType | type | FunctionType)]
-
-
-def _meaning(node: Any) -> Any:
-    """The same in every release of Python, which adds only fields that start out empty."""
-    if isinstance(node, list):
-        return [_meaning(own) for own in node if not _is_docstring(own)]
-    if not isinstance(node, ast.AST):
-        return repr(node)
-    fields = [(key, own) for key, own in ast.iter_fields(node) if own is not None and own != []]
-    return [type(node).__name__, *([key, _meaning(own)] for key, own in fields)]
+    held = list(vars(sys.modules[name]).values())
+    # A package gains each of its modules as an attribute once anybody imports that.
+    held = [
+        own
+        for own in held
+        if not (isinstance(own, ModuleType) and own.__name__.startswith(f"{name}."))
+    ]
+    return [module_name(own) for own in held if isinstance(own, ModuleType | type | FunctionType)]
 
 
 def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _read_live(thing: Any, digests: dict[str, str]) -> list[str]:
-    """Digests what was typed into a script or notebook, and returns the modules that it uses."""
-    if _module_name(thing) != "__main__" or not isinstance(thing, type | FunctionType):
-        return [_module_name(thing)]
-    key = f"__main__.{thing.__qualname__}"
-    if key in digests:
-        return []
-    digests[key] = ""
-    members = vars(thing) if isinstance(thing, type) else {"function": thing}
-    parts, used = [], [*getattr(thing, "__bases__", ())]
-    modules: list[str] = []
-    for name, member in members.items():
-        function = inspect.unwrap(getattr(member, "fget", member))
-        if isinstance(function, FunctionType):
-            for code in code_objects(function.__code__):
-                known = [function.__globals__.get(own) for own in code.co_names]
-                values = [*code.co_consts, *known, *(function.__defaults__ or ())]
-                parts.append([name, code.co_code.hex(), code.co_names, *map(_literal, values)])
-                used += known
-                modules += code.co_names  # In case it imports them itself.
-        elif not name.startswith("__"):
-            parts.append([name, _literal(member)])
-    digests[key] = fingerprint(parts)
-    return modules + [module for own in used for module in _read_live(own, digests)]
-
-
-def code_objects(code: CodeType) -> Iterator[CodeType]:
-    """With those of the functions and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from code_objects(constant)
-
-
-def _literal(value: Any) -> Any:
-    """Constants only: a list or a dict may be something that the run fills."""
-    if isinstance(value, tuple):
-        return [_literal(own) for own in value]
-    return repr(value) if isinstance(value, int | float | str | bytes) else None

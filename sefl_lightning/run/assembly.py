@@ -18,6 +18,7 @@ from sefl_lightning.data.federated import FederatedData
 from sefl_lightning.federation.method import FederatedMethod
 from sefl_lightning.federation.orchestrator import Orchestrator
 from sefl_lightning.federation.staleness import StragglerPolicy
+from sefl_lightning.network import clock
 from sefl_lightning.network.hardware import Hardware
 from sefl_lightning.network.mobility.motion import routes
 from sefl_lightning.network.network import Network
@@ -26,6 +27,7 @@ from sefl_lightning.run.components import adapter_keys, build, build_with_needs
 from sefl_lightning.run.options import Config, built_in
 from sefl_lightning.run.task_setup import build_task
 from sefl_lightning.training.layout import bears_channels_last, to_channels_last
+from sefl_lightning.training.precision import turn_tf32_off
 
 log = logging.getLogger(__name__)
 # These deal samples out by their label, or by the level of their target.
@@ -89,11 +91,16 @@ def build_network(config: Config) -> Network:
     fleet = {"vehicles": config["vehicles"], "seed": config["seed"]}
     mobility = build(config["mobility"], **fleet)
     topology = build(config["topology"], mobility=mobility, **fleet)
+    seconds, rounds = config["round_seconds"], config["rounds"]
+    if seconds == "auto" and (seconds := clock.fitting_round_seconds(mobility, rounds)):
+        log.info(f"Using round_seconds={seconds:.4g}, so that the fleet drives through its map")
+    clock.require_within_trace(mobility, seconds, rounds, config["stop_seconds"])
     return Network(
         mobility,
         topology,
         build(config["channel"], **fleet),
         Hardware(**fleet, **config["hardware"]),
+        float(seconds),
     )
 
 
@@ -117,6 +124,7 @@ def partition(config: Config, data: FederatedData, network: Network) -> np.ndarr
 
 def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int = 0) -> Simulation:
     """`run` stands for all of the run's settings. Its privacy noise is its alone."""
+    turn_tf32_off()
     network, device = build_network(config), _device(config["trainer"], local_rank)
     owners = partition(config, data, network)
     holdings = _holdings(config, data, owners)
@@ -131,6 +139,8 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
         f"method={config['method']['name']} is no FederatedMethod. To train a network of your own, "
         "name it with model and use method=fedavg.",
     )
+    if config["round_seconds"] == "auto" and np.isfinite(network.mobility.last_second):
+        method.can_add_rounds = False  # These rounds are spread over the whole trace.
     require(
         aggregation.cache_info().misses or config["aggregation"]["name"] == "mean",
         f"method={config['method']['name']} aggregates no models. Leave aggregation out.",
@@ -143,8 +153,9 @@ def assemble(config: Config, data: FederatedData, run: str = "", local_rank: int
         | {"optimizer": task.optimizer, "aggregation": aggregation()}
     )
     policy = StragglerPolicy(config["policy"], config["max_staleness"], config["staleness_decay"])
+    broadcasts = config["downlink"] == "broadcast"
     return Simulation(
-        Orchestrator(method, network, selection, policy, holdings, codec), owners, state
+        Orchestrator(method, network, selection, policy, holdings, codec, broadcasts), owners, state
     )
 
 

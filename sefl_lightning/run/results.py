@@ -55,12 +55,15 @@ def summarise(
         "val_metrics": scoreboard.scores["val"],
         **{name: test[name] for name in CLASS_METRICS if name in test},
         **{key: last[key] for key in TOTALS},
+        "waiting_seconds": network.waiting_seconds,
+        "round_seconds": network.round_seconds,
+        "participation": orchestrator.participation,
         "setup_bytes": orchestrator.setup_bytes,
         "messages": {fate: last[fate] for fate in UPLINK_FATES},
         "training_paths": orchestrator.method.training_paths,
         "threshold_seconds": network.channel.threshold,
         "road_km": network.mobility.road_km,
-        "classes": list(task.objective.classes),
+        "classes": list(task.objective.class_names),
         "vehicle_names": data.corpus.vehicles if config["partition"]["name"] == "natural" else None,
     }
 
@@ -86,7 +89,7 @@ def write_tables(
             "range": np.full(len(x), network.topology.range),
         },
     }
-    if orchestrator.method.task.objective.classes:
+    if orchestrator.method.task.objective.class_names:
         tables["confusion"] = _counts(
             label=scoreboard.labels[test], predicted=scoreboard.predictions[test]
         )
@@ -135,7 +138,7 @@ def _vehicles(orchestrator: Orchestrator, scoreboard: Scoreboard, owners: np.nda
         "vehicle": np.arange(hardware.vehicles),
         "train_samples": np.array([len(rows) for rows in orchestrator.holdings]),
         "val_samples": held,
-        **({"val_accuracy": means(right)} if task.objective.classes else {}),
+        **({"val_accuracy": means(right)} if task.objective.class_names else {}),
         # A batch's mean mixes vehicles, and says nothing of any one.
         **({"val_loss": means(scoreboard.losses)} if task.objective.keeps_samples_apart else {}),
         "rounds_selected": orchestrator.rounds_selected,
