@@ -92,6 +92,11 @@ def emit_store(builder: Any, pointer: Any, values: Any, mask: Any) -> None:
         _emit_call(builder, "masked.store.v16f32.p0", ir.VoidType(), values, pointer, INT(4), mask)
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """For writing. A bad address does no harm."""
+    _emit_call(builder, "prefetch.p0", ir.VoidType(), pointer, INT(1), INT(3), INT(1))
+
+
 def emit_add_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return _emit_call(builder, "fmuladd.v16f32", FLOATS, left, right, total)
 

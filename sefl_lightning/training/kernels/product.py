@@ -57,6 +57,9 @@ def _tile(_: Any, tall: Any, wide: Any, rows: Any, terms: Any, numbers: Any, sca
             lanes.emit_pointer(builder, builder.add(left, own), FLOATS.element) for own in offsets
         ]
         sums = [[alloca_once_value(builder, FLOATS(None)) for _ in masks] for _ in lines]
+        for line in lines:  # They then arrive while the sums are made.
+            for pointer in vectors(out, line, out_pitch):
+                lanes.emit_prefetch(builder, pointer)
         with for_range(builder, term_table.nitems) as loop:
             term = entry(term_table, loop.index)
             rights = read(vectors(right, loop.index, right_pitch))
