@@ -24,6 +24,7 @@ from sefl_lightning.deploy.run_data import RunData
 from sefl_lightning.deploy.trust import Trust
 from sefl_lightning.federation.fit import MISFITS
 from sefl_lightning.models.encoder import Encoder
+from sefl_lightning.run.gpus import choose_device
 from sefl_lightning.storage.tables import inert
 from sefl_lightning.training.devices import images_a_batch, inference_precision, keep_freed_memory
 from sefl_lightning.training.inference import FrozenEncoder
@@ -35,8 +36,8 @@ class Predictor:
 
     def __init__(self, model: SavedModel) -> None:
         turn_tf32_off()
-        has_gpu = torch.cuda.is_available() and model.precision != "int8"
-        self._model, self._device = model, torch.device("cuda" if has_gpu else "cpu")
+        accelerator = "cpu" if model.precision == "int8" else "auto"
+        self._model, self._device = model, choose_device({"accelerator": accelerator, "devices": 1})
         classifier, self._precision = model.classifier, model.precision
         pixels = classifier.preprocessing
         if self._precision == "bf16" and model.is_ours and model.classes:

@@ -55,6 +55,8 @@ def _change(manifest: Config) -> str | None:
         return "the way that a component of your own is charged and saved has changed"
     if settings.get("method.epsilon"):
         return "the source of privacy noise has changed"
+    if settings.get("inference_precision") == "int8":
+        return "the rounding of int8 has changed"
     for group, changed in CHANGED.items():
         if settings.get(f"{group}._target_", "").removeprefix("sefl:") in changed:
             return f"the computation of {group}={config[group]['name']} has changed"

@@ -241,7 +241,7 @@ class LocalTrainer:
 @contextmanager
 def _seeded(job: Job, device: torch.device) -> Iterator[None]:
     """For dropout and the like."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         # torch.manual_seed takes as long as a small step, to see to GPUs that may not be in use.
         seed = torch.manual_seed if device.type != "cpu" else torch.default_generator.manual_seed
         seed(seed_of(job))
