@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 
 from sefl_lightning.core.errors import first_line
 from sefl_lightning.core.global_randomness import seeded
-from sefl_lightning.models.weights import Weights, copy_of, weights_of
+from sefl_lightning.models.weights import Weights, copy_of, in_training_mode, weights_of
 from sefl_lightning.training.batches import CohortBatch
 from sefl_lightning.training.program import Program
 from sefl_lightning.training.small_products import Descent
@@ -26,7 +26,7 @@ class Stacked:
         examples: list[Tensor],
         precision: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        model = copy_of(model).train()
+        model = in_training_mode(copy_of(model))
         self.weights = weights_of(model)
         """For any that a job does not bring."""
         self.trainable = [name for name, own in model.named_parameters() if own.requires_grad]

@@ -225,6 +225,9 @@ class _Recorder(TorchFunctionMode):
         is_random = not torch.equal(state, torch.get_rng_state())
         changed = [own for own, was in zip(tensors, versions, strict=True) if own._version != was]
         if function is functional.batch_norm:
+            # Its second pass would move the statistics again.
+            hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+            _require(hooks is None, "the model checkpoints batch norm")
             self._note_statistics(arguments[1:3], tensors)
             changed = []
         else:

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from sefl_lightning.models.weights import weights_of
 from sefl_lightning.training import layers
@@ -341,3 +342,28 @@ def test_a_run_says_its_path_and_both_paths_agree(own, train):
     assert together.result["training_paths"] == ["in cohorts"]
     assert alone.result["training_paths"] == ["one by one, because cohort_size is 1"]
     torch.testing.assert_close(together.weights, alone.weights, atol=1e-4, rtol=1e-4)
+
+
+def both_ways(block):
+    """The weights from cohorts and from one by one, and the path that the former took."""
+    torch.manual_seed(0)
+    model = nn.Sequential(block, nn.Flatten(), nn.Linear(WIDTH * SIDE**2, 3))
+    inputs, labels = Table(torch.randn(sum(SIZES), WIDTH, SIDE, SIDE)), np.arange(sum(SIZES)) % 3
+    optimizer = SGD(lr=LR, momentum=0, weight_decay=0)
+    together, alone = (
+        LocalTrainer(model, inputs, labels, optimizer, LR, BATCH, 8, may_stack=may_stack)
+        for may_stack in (True, False)
+    )
+    found, expected = (own.train(jobs_for(model), 1) for own in (together, alone))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    return together.path
+
+
+def test_a_frozen_backbone_stays_in_eval_mode():
+    backbone = nn.Sequential(conv(), norm(), nn.Dropout()).requires_grad_(False).eval()
+    assert both_ways(backbone) == "in cohorts"
+
+
+def test_checkpointed_batch_norm_trains_one_by_one():
+    block = Block(lambda own, x: checkpoint(own.norm, x, use_reentrant=False), norm=norm())
+    assert "checkpoints batch norm" in both_ways(block)
