@@ -97,7 +97,7 @@ class Product(nn.Module):
         self._bias = None if layer.bias is None else layer.bias.detach()
         self._reads, self._shortcut = (reads.step, reads.zero), shortcut
         self._writes = (writes.step, writes.zero, None) if writes else (1.0, 0, torch.float32)
-        self._activation = "relu" if relu else "none", [], ""
+        self._activation: tuple[str, list[float], str] = "relu" if relu else "none", [], ""
         self._geometry = (
             (layer.stride, layer.padding, layer.dilation, layer.groups)
             if isinstance(layer, nn.Conv2d)
@@ -116,8 +116,8 @@ class Product(nn.Module):
         if not self._geometry:
             if self._packed is None:
                 self._packed = onednn.qlinear_prepack(self._levels, None)
-            operands = levels.contiguous(), *self._reads, self._packed, *self._steps, self._bias
-            return onednn.qlinear_pointwise(*operands, *self._writes, *self._activation)
+            operands = levels.contiguous(), *self._reads, self._packed, *self._steps
+            return onednn.qlinear_pointwise(*operands, self._bias, *self._writes, *self._activation)
         if self._packed is None:
             self._packed = onednn.qconv_prepack(
                 self._levels, self._steps[0], *self._reads, *self._geometry, levels.shape
