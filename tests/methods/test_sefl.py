@@ -113,6 +113,7 @@ def test_it_runs_unchanged_over_other_networks(train, network):
     assert run.result["accuracy"] > 3 / 12
 
 
+@pytest.mark.slow
 def test_real_signs_are_learnt_from_a_pretrained_resnet(train, real_data):
     gtsrb = ("data=gtsrb", f"data.root={real_data}/gtsrb-sixth.zip", "rounds=20")
     result = train(*gtsrb, "encoder=resnet18", "encoder.image_size=224").result

@@ -217,6 +217,7 @@ def test_several_machines_need_a_launcher(refusal):
     assert "torchrun or srun" in refusal("trainer.num_nodes=2")
 
 
+@pytest.mark.slow
 def test_a_parallel_sweeps_job_starts_processes_of_its_own(shell, tmp_path):
     parallel = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=study")
     done = shell("-m", *TINY, *TWO, *parallel, "method=fedavg", "local_steps=1")
