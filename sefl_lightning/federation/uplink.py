@@ -189,11 +189,10 @@ class Uplink(Stateful):
         end, computing = self._work_end
         if network.follows_motion:  # Transfers that fail take their time too.
             end = max(end, float(self.busy_until.max()))
-        patience = network.channel.threshold or np.inf
-        if network.round_seconds:  # What is left of the round will count as waiting.
-            patience = min(patience, network.round_seconds)
-            network.advance_to(min(end, network.seconds + patience), computing)
-        elif network.follows_motion and end > network.seconds + network.idle_seconds:
+        outlasts_idling = network.follows_motion and end > network.seconds + network.idle_seconds
+        # Under a clock, what is left of the round will count as waiting.
+        if network.round_seconds or outlasts_idling:
+            patience = min(network.channel.threshold or np.inf, network.round_seconds or np.inf)
             network.advance_to(min(end, network.seconds + patience), computing)
         else:
             network.advance(network.idle_seconds)

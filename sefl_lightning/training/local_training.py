@@ -113,13 +113,9 @@ class LocalTrainer:
             self.report(trained.loss, len(job.rows))
         return results
 
-    @property
-    def stacks(self) -> bool:
-        """Whether vehicles may train side by side, if the model allows it."""
-        return self._obstacle is None
-
     @cached_property
     def _obstacle(self) -> str | None:
+        """Why vehicles cannot train side by side, whatever tracing would find."""
         is_read = self.inputs.draw_views(np.random.default_rng(0), 1) is not None
         obstacles = {
             "cohort_size is 1": not self.may_stack,
@@ -142,7 +138,7 @@ class LocalTrainer:
         return stacked
 
     def _stacked(self, jobs: Sequence[Job], epochs: int) -> Stacked:
-        if not self.stacks:
+        if self._obstacle:
             raise Untraceable(self._obstacle)
         sizes = {size for job in jobs for size in batch_sizes(len(job.rows), self.batch_size)}
         steps = sum(self.steps or epochs * len(job.rows) / self.batch_size for job in jobs)

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from sefl_lightning.training.local_training import LocalTrainer
-
 PATH = Path(__file__).with_name("loss_curves.json")
 FP32 = ("trainer.precision=32-true", "inference_precision=fp32", "partition=dirichlet")
 SETTINGS = {
@@ -25,11 +23,11 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize("name", SETTINGS)
-def test_the_default_path_gives_the_stored_curve(train, monkeypatch, name):
+def test_the_default_path_gives_the_stored_curve(train, name):
     stored = json.loads(PATH.read_text())
-    if writing := os.environ.get("SEFL_WRITE_CURVES"):
-        monkeypatch.setattr(LocalTrainer, "stacks", False)
-    run = train(*FP32, *SETTINGS[name], *(["topology.range=5000"] * (name == "hierfavg")))
+    writing = bool(os.environ.get("SEFL_WRITE_CURVES"))
+    in_range, one_by_one = ["topology.range=5000"], ["cohort_size=1"]
+    run = train(*FP32, *SETTINGS[name], *in_range * (name == "hierfavg"), *one_by_one * writing)
     curve = [round(own, 5) for own in run.column("train_loss") + run.column("test_loss")]
     if writing:
         stored[name] = curve
